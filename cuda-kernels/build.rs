@@ -1,0 +1,8 @@
+//! Compiles the kernels.
+
+use cuda_kernels_build::Build;
+
+fn main() {
+    Build::new().file("kernels/elementwise.cu").file("kernels/checksum.cu").compile("kernels");
+    Build::new().file("kernels/elementwise.cu").compile_ptx();
+}

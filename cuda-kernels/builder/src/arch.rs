@@ -1,0 +1,120 @@
+//! Which architectures to compile for.
+
+/// One architecture, and the forms to embed for it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Arch {
+    number: u32,
+    /// `a` or `f`, for code that is tied to one chip or one family.
+    suffix: String,
+    machine_code: bool,
+    ptx: bool,
+}
+
+impl Arch {
+    /// As in `compute_90a`.
+    pub(crate) fn virtual_name(&self) -> String {
+        format!("compute_{}{}", self.number, self.suffix)
+    }
+
+    pub(crate) fn flags(&self) -> impl Iterator<Item = String> {
+        [(self.machine_code, "sm"), (self.ptx, "compute")].into_iter().filter(|form| form.0).map(
+            |(_, form)| {
+                format!(
+                    "-gencode=arch={},code={form}_{}{}",
+                    self.virtual_name(),
+                    self.number,
+                    self.suffix
+                )
+            },
+        )
+    }
+}
+
+/// Reads `CUDAARCHS` against the output of `nvcc --list-gpu-code`. The oldest comes first.
+pub(crate) fn choose(wanted: &str, listing: &str) -> Result<Vec<Arch>, String> {
+    let mut offered: Vec<u32> = listing
+        .split_whitespace()
+        .filter_map(|code| code.strip_prefix("sm_")?.parse().ok())
+        .collect();
+    offered.sort_unstable();
+    let newest_with_ptx = |numbers: &[u32]| -> Vec<Arch> {
+        let arch = |number: &u32| Arch {
+            number: *number,
+            suffix: String::new(),
+            machine_code: true,
+            ptx: Some(number) == numbers.last(),
+        };
+        numbers.iter().map(arch).collect()
+    };
+    let mut majors = offered.clone();
+    majors.dedup_by_key(|number| *number / 10);
+
+    let mut chosen = Vec::new();
+    for word in wanted.split([';', ',', ' ']).filter(|word| !word.is_empty()) {
+        match word {
+            "all" => chosen.extend(newest_with_ptx(&offered)),
+            "all-major" => chosen.extend(newest_with_ptx(&majors)),
+            _ => chosen.push(
+                parse(word).filter(|arch| offered.contains(&arch.number)).ok_or_else(|| {
+                    let offered: Vec<String> = offered.iter().map(u32::to_string).collect();
+                    format!("CUDAARCHS names `{word}`, but this nvcc offers {}", offered.join(", "))
+                })?,
+            ),
+        }
+    }
+    if chosen.is_empty() {
+        chosen = newest_with_ptx(&majors);
+    }
+    if chosen.is_empty() {
+        return Err(format!("`nvcc --list-gpu-code` listed no architecture: {listing}"));
+    }
+    chosen.sort();
+    chosen.dedup();
+    Ok(chosen)
+}
+
+fn parse(word: &str) -> Option<Arch> {
+    let (name, machine_code, ptx) = match word.split_once('-') {
+        None => (word, true, true),
+        Some((name, "real")) => (name, true, false),
+        Some((name, "virtual")) => (name, false, true),
+        Some(_) => return None,
+    };
+    let name = name.strip_prefix("sm_").unwrap_or(name).replacen('.', "", 1);
+    let digits = name.strip_suffix(['a', 'f']).unwrap_or(&name);
+    Some(Arch {
+        number: digits.parse().ok()?,
+        suffix: name[digits.len()..].into(),
+        machine_code,
+        ptx,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    fn codes(wanted: &str) -> Result<String, String> {
+        let chosen = super::choose(wanted, "sm_75\nsm_80\nsm_86\nsm_90\nsm_100\nsm_121\nsm_120\n")?;
+        let flags: Vec<String> = chosen.iter().flat_map(super::Arch::flags).collect();
+        Ok(flags.iter().map(|flag| flag.rsplit('=').next().unwrap()).collect::<Vec<_>>().join(" "))
+    }
+
+    #[test]
+    fn the_default_is_each_major_architecture_and_ptx_for_the_newest() {
+        assert_eq!(codes("").unwrap(), "sm_75 sm_80 sm_90 sm_100 sm_120 compute_120");
+    }
+
+    #[test]
+    fn the_usual_spellings_are_understood() {
+        for wanted in ["80;90", "90,80", "sm_80 9.0", "8.0;;90;90"] {
+            assert_eq!(codes(wanted).unwrap(), "sm_80 compute_80 sm_90 compute_90");
+        }
+        assert_eq!(codes("90a-real;75-virtual").unwrap(), "compute_75 sm_90a");
+    }
+
+    #[test]
+    fn anything_else_lists_what_nvcc_offers() {
+        for wanted in ["52", "hopper", "90-fast", "9é", "-"] {
+            assert!(codes(wanted).unwrap_err().ends_with("75, 80, 86, 90, 100, 120, 121"));
+        }
+    }
+}

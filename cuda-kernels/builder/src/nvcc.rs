@@ -1,0 +1,122 @@
+//! Runs nvcc, through cc.
+#![allow(unsafe_code)]
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use cuda_sys_toolkit::{Search, Toolkit};
+
+use crate::Result;
+use crate::arch::{self, Arch};
+
+pub(crate) struct Nvcc {
+    toolkit: Toolkit,
+    architectures: Vec<Arch>,
+    libclang_args: Vec<String>,
+    out_dir: PathBuf,
+}
+
+impl Nvcc {
+    /// Makes the same search as cuda-sys, and points cc and libclang's loader at what it finds.
+    pub(crate) fn find() -> Result<Self> {
+        let out_dir =
+            env::var_os("OUT_DIR").ok_or("OUT_DIR is not set: call this from build.rs")?;
+        let search = Search::from_env();
+        search.rerun_if_changed();
+        println!("cargo::rerun-if-env-changed=CUDAARCHS");
+        println!("cargo::rerun-if-env-changed=NVCC_CCBIN");
+        let (toolkit, libclang) = (search.toolkit()?, search.libclang()?);
+        // cc knows where to find MSVC even when it is not on `PATH`.
+        let libclang_args =
+            if cfg!(windows) { Vec::new() } else { search.host_compiler()?.libclang_args() };
+        // SAFETY: `Build` asks to be used while the build script has one thread.
+        unsafe {
+            libclang.select();
+            env::set_var("NVCC", toolkit.nvcc());
+        }
+        let listing = run(Command::new(toolkit.nvcc()).arg("--list-gpu-code"))?;
+        let architectures = arch::choose(&env::var("CUDAARCHS").unwrap_or_default(), &listing)?;
+        Ok(Self { toolkit, architectures, libclang_args, out_dir: out_dir.into() })
+    }
+
+    pub(crate) fn out_dir(&self) -> &Path {
+        &self.out_dir
+    }
+
+    pub(crate) fn version(&self) -> u32 {
+        self.toolkit.version().as_raw()
+    }
+
+    /// What makes libclang see the declarations that nvcc's host pass sees.
+    pub(crate) fn libclang_args(&self) -> Vec<String> {
+        let fixed = "-x cuda -std=c++17 --cuda-host-only -nocudainc -nocudalib -ferror-limit=0 \
+                     -D__CUDACC__ -include cuda_runtime.h";
+        let mut args: Vec<String> = fixed.split_whitespace().map(String::from).collect();
+        for folder in [self.toolkit.include_dir(), &self.toolkit.include_dir().join("cccl")] {
+            args.extend(["-isystem".into(), folder.display().to_string()]);
+        }
+        args.extend(self.libclang_args.iter().cloned());
+        args
+    }
+
+    /// Compiles one file for every architecture.
+    pub(crate) fn object(&self, source: &Path) -> Result<PathBuf> {
+        let object = source.with_extension("o");
+        let mut command = self.command()?;
+        command.args(self.architectures.iter().flat_map(Arch::flags)).arg("--threads=0").arg("-c");
+        self.compile(command, source, &object)?;
+        Ok(object)
+    }
+
+    pub(crate) fn ptx(&self, source: &Path, output: &Path) -> Result<()> {
+        let mut command = self.command()?;
+        command.arg(format!("-arch={}", self.architectures[0].virtual_name())).arg("-ptx");
+        self.compile(command, source, output)
+    }
+
+    fn command(&self) -> Result<Command> {
+        let mut build = cc::Build::new();
+        // With any debug info cc passes `-G`, which turns the optimisation of kernels off.
+        build.cuda(true).debug(false).warnings(false).opt_level(2);
+        build.ccbin(env::var_os("NVCC_CCBIN").is_none());
+        Ok(build.try_get_compiler()?.to_command())
+    }
+
+    fn compile(&self, mut command: Command, source: &Path, output: &Path) -> Result<()> {
+        let rule = output.with_extension("d");
+        run(command.arg("-MD").arg("-MF").arg(&rule).arg("-o").arg(output).arg(source))?;
+        for file in prerequisites(&fs::read_to_string(rule)?) {
+            if !Path::new(&file).starts_with(&self.out_dir) {
+                println!("cargo::rerun-if-changed={file}");
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Links `objects` into the crate. cuda-sys supplies cudart, of which a process must have just one.
+pub(crate) fn archive(objects: &[PathBuf], name: &str) -> Result<()> {
+    Ok(cc::Build::new().cpp(true).objects(objects).try_compile(name)?)
+}
+
+/// Returns the standard output. What nvcc says of the source reaches the user as nvcc wrote it.
+fn run(command: &mut Command) -> Result<String> {
+    let program = Path::new(command.get_program()).display().to_string();
+    let output = command.output().map_err(|error| format!("cannot run {program}: {error}"))?;
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    if !output.status.success() {
+        return Err(format!("{program} failed ({}):\n{stdout}{stderr}", output.status).into());
+    }
+    stderr.lines().for_each(|line| println!("cargo::warning={line}"));
+    Ok(stdout)
+}
+
+/// The files in a make rule as nvcc writes it: one on each line, with spaces escaped.
+fn prerequisites(rule: &str) -> impl Iterator<Item = String> {
+    let files = rule.split_once(" : ").map_or("", |(_, files)| files);
+    let files =
+        files.lines().map(|line| line.trim().trim_end_matches('\\').trim_end().replace("\\ ", " "));
+    files.filter(|file| !file.is_empty())
+}

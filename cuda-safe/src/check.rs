@@ -1,0 +1,78 @@
+//! From status codes to `Result`s.
+
+use cuda_sys::driver::{CUDA_ERROR_NOT_READY, CUDA_SUCCESS, CUresult};
+use cuda_sys::runtime::{cudaError_t, cudaSuccess};
+
+use crate::{Code, Error, Result};
+
+/// Turns a raw driver or runtime call into a [`Result`](crate::Result), as `checkCudaErrors` does
+/// in C. The error names the function, the code, and this file and line.
+///
+/// ```no_run
+/// use cuda_safe::{check, sys::runtime::cudaGetDeviceCount};
+///
+/// let mut count = 0;
+/// // SAFETY: `count` is a valid output.
+/// unsafe { check!(cudaGetDeviceCount(&mut count))? };
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
+#[macro_export]
+#[doc(alias = "checkCudaErrors")]
+macro_rules! check {
+    ($call:expr $(,)?) => {
+        $crate::__private::check($call, ::core::stringify!($call))
+    };
+}
+
+/// `check!` for a driver function, with no need to import it.
+macro_rules! driver {
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        $crate::check::check(cuda_sys::driver::$function($($argument),*), stringify!($function))
+    };
+}
+
+pub(crate) use driver;
+
+/// A status code that `check!` understands.
+#[diagnostic::on_unimplemented(message = "`check!` takes a `CUresult` or a `cudaError_t`")]
+pub trait Status: Copy {
+    /// The code, unless it means success.
+    fn failure(self) -> Option<Code>;
+}
+
+impl Status for CUresult {
+    #[inline]
+    fn failure(self) -> Option<Code> {
+        (self != CUDA_SUCCESS).then_some(Code::Driver(self))
+    }
+}
+
+impl Status for cudaError_t {
+    #[inline]
+    fn failure(self) -> Option<Code> {
+        (self != cudaSuccess).then_some(Code::Runtime(self))
+    }
+}
+
+/// The body of `check!`.
+#[inline]
+#[track_caller]
+pub fn check(status: impl Status, expression: &'static str) -> Result<()> {
+    match status.failure() {
+        None => Ok(()),
+        Some(code) => Err(Error::from_code(function_in(expression), code)),
+    }
+}
+
+/// For queries, where "not ready" is an answer and any other code is a failure.
+#[track_caller]
+pub(crate) fn ready(status: CUresult, function: &'static str) -> Result<bool> {
+    if status == CUDA_ERROR_NOT_READY { Ok(false) } else { check(status, function).map(|()| true) }
+}
+
+#[cold]
+fn function_in(expression: &'static str) -> &'static str {
+    let callee = expression.split('(').next().unwrap_or(expression);
+    let mut words = callee.rsplit(|c: char| !c.is_alphanumeric() && c != '_');
+    words.find(|word| !word.is_empty()).unwrap_or(expression)
+}

@@ -1,0 +1,23 @@
+//! Every difference between toolkit versions.
+#![allow(unsafe_code)]
+
+use std::ptr;
+
+use cuda_sys::driver::{CUcontext, CUdevice};
+
+use crate::Result;
+use crate::check::driver;
+
+/// Creates a context, and leaves it pushed on this thread's stack.
+#[track_caller]
+pub(crate) fn create_context(device: CUdevice) -> Result<CUcontext> {
+    let mut raw = ptr::null_mut();
+    // SAFETY: `raw` is a valid output, and the creation parameters may be null.
+    unsafe {
+        #[cfg(cuda_13)]
+        driver!(cuCtxCreate(&mut raw, ptr::null_mut(), 0, device))?;
+        #[cfg(not(cuda_13))]
+        driver!(cuCtxCreate(&mut raw, 0, device))?;
+    }
+    Ok(raw)
+}

@@ -1,0 +1,303 @@
+//! Contexts, and which one is current.
+#![allow(unsafe_code)]
+
+use std::panic::Location;
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Mutex, Weak};
+use std::{fmt, mem, ptr};
+
+use cuda_sys::driver::{CUcontext, CUevent};
+
+use crate::check::driver;
+use crate::drop_hook::report;
+use crate::ownership::{Handle, Ownership};
+use crate::staging::BlockPool;
+use crate::{Attribute, Device, Error, Result, compat, lock};
+
+/// The primary contexts in use, so that all who ask for one share its staging memory.
+static PRIMARIES: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
+
+/// The owner of a GPU's streams, memory and modules. It lives as long as any of them, and a clone
+/// is the same context.
+///
+/// Every call makes its own context current for as long as it runs, and restores any other that
+/// it found. On a thread that had none, a primary context stays current, as with the runtime API.
+#[derive(Clone)]
+pub struct Context(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    raw: Handle<CUcontext>,
+    device: Device,
+    primary: bool,
+    pub(crate) has_pools: bool,
+    pub(crate) live_streams: AtomicUsize,
+    pub(crate) spare_events: Mutex<Vec<Handle<CUevent>>>,
+    pub(crate) blocks: BlockPool,
+    pub(crate) profiler_ranges: Mutex<usize>,
+    ownership: Ownership,
+}
+
+impl Device {
+    /// Creates a context of its own, which shares nothing with other libraries.
+    ///
+    /// This takes a good part of a second, and hundreds of megabytes of device memory.
+    /// [`Context::primary`] is the usual choice.
+    #[doc(alias("cuCtxCreate", "hipCtxCreate"))]
+    #[track_caller]
+    pub fn new_context(self) -> Result<Context> {
+        let has_pools = self.has_pools()?;
+        let raw = compat::create_context(self.0)?;
+        let ctx = Context::wrap(raw, self, false, has_pools, Ownership::owned());
+        pop()?;
+        Ok(ctx)
+    }
+
+    #[track_caller]
+    fn has_pools(self) -> Result<bool> {
+        Ok(self.attribute(Attribute::MEMORY_POOLS_SUPPORTED)? != 0)
+    }
+
+    /// Whether `raw` is this device's primary context. It never starts that context.
+    #[track_caller]
+    fn is_primary(self, raw: CUcontext) -> Result<bool> {
+        let (mut flags, mut active, mut primary) = (0, 0, ptr::null_mut());
+        // SAFETY: the outputs are valid, and the release undoes the retain.
+        unsafe {
+            driver!(cuDevicePrimaryCtxGetState(self.0, &mut flags, &mut active))?;
+            if active != 0 {
+                driver!(cuDevicePrimaryCtxRetain(&mut primary, self.0))?;
+                driver!(cuDevicePrimaryCtxRelease(self.0))?;
+            }
+        }
+        Ok(primary == raw)
+    }
+}
+
+impl Context {
+    /// The context that this device shares with the runtime API, cuBLAS, PyTorch and the like.
+    ///
+    /// Starting it takes a good part of a second, so keep it while you need it.
+    #[doc(alias("cuDevicePrimaryCtxRetain", "hipDevicePrimaryCtxRetain"))]
+    #[track_caller]
+    pub fn primary(device_index: usize) -> Result<Self> {
+        let device = Device::new(device_index)?;
+        let mut primaries = lock(&PRIMARIES);
+        if primaries.len() <= device_index {
+            primaries.resize(device_index + 1, Weak::new());
+        }
+        if let Some(shared) = primaries[device_index].upgrade() {
+            return Ok(Self(shared));
+        }
+        let has_pools = device.has_pools()?;
+        let mut raw = ptr::null_mut();
+        // SAFETY: `raw` is a valid output.
+        unsafe { driver!(cuDevicePrimaryCtxRetain(&mut raw, device.0))? };
+        let ctx = Self::wrap(raw, device, true, has_pools, Ownership::owned());
+        primaries[device_index] = Arc::downgrade(&ctx.0);
+        Ok(ctx)
+    }
+
+    fn wrap(
+        raw: CUcontext,
+        device: Device,
+        primary: bool,
+        has_pools: bool,
+        ownership: Ownership,
+    ) -> Self {
+        Self(Arc::new(Shared {
+            raw: Handle(raw),
+            device,
+            primary,
+            has_pools,
+            live_streams: AtomicUsize::new(0),
+            spare_events: Mutex::default(),
+            blocks: BlockPool::default(),
+            profiler_ranges: Mutex::new(0),
+            ownership,
+        }))
+    }
+
+    /// The GPU that it runs on.
+    #[doc(alias("cuCtxGetDevice", "hipCtxGetDevice"))]
+    pub fn device(&self) -> Device {
+        self.0.device
+    }
+
+    /// Waits for all of its streams, those of other threads and libraries too.
+    #[doc(alias("cuCtxSynchronize", "cudaDeviceSynchronize", "hipDeviceSynchronize"))]
+    #[track_caller]
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: it takes no arguments.
+        self.scope(|| unsafe { driver!(cuCtxSynchronize()) })
+    }
+
+    /// Runs `f` with this context current, which raw calls and other libraries may need.
+    ///
+    /// It also saves the calls inside from switching, if this is not the thread's usual context.
+    #[doc(alias("cuCtxPushCurrent", "cuCtxSetCurrent", "hipCtxSetCurrent"))]
+    #[track_caller]
+    pub fn with_current<R>(&self, f: impl FnOnce() -> R) -> Result<R> {
+        self.scope(|| Ok(f()))
+    }
+
+    /// Runs `f` with this context current, and attributes its error to our caller.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn scope<R>(&self, f: impl FnOnce() -> Result<R>) -> Result<R> {
+        self.0.scope(f)
+    }
+
+    /// The driver's handle, which is valid while this context lives.
+    #[inline]
+    pub fn as_raw(&self) -> CUcontext {
+        self.0.raw.0
+    }
+
+    /// Gives up ownership: of the context, or of one reference to a primary one.
+    ///
+    /// Do not destroy it while a clone, or anything made from one, is alive.
+    #[track_caller]
+    pub fn into_raw(self) -> Result<CUcontext> {
+        if self.0.primary {
+            // Others share our reference, so the caller gets a new one.
+            let mut raw = ptr::null_mut();
+            // SAFETY: `raw` is a valid output.
+            unsafe { driver!(cuDevicePrimaryCtxRetain(&mut raw, self.0.device.0))? };
+        } else {
+            self.0.ownership.disown();
+        }
+        Ok(self.as_raw())
+    }
+
+    /// Takes ownership of a context, or of one reference to a primary one.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be a live context that nobody else will destroy, reset or release for you.
+    #[track_caller]
+    pub unsafe fn from_raw(raw: CUcontext) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::adopt(raw, Ownership::owned()) }
+    }
+
+    /// Uses a context that something else owns, and holds `owner` for as long as it is needed.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must stay live, and must not be reset, until `owner` is dropped.
+    #[track_caller]
+    pub unsafe fn borrow_raw(raw: CUcontext, owner: impl Send + Sync + 'static) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { Self::adopt(raw, Ownership::borrowed(owner)) }
+    }
+
+    #[track_caller]
+    unsafe fn adopt(raw: CUcontext, ownership: Ownership) -> Result<Self> {
+        if raw.is_null() {
+            return Err(Error::invalid("the context handle is null"));
+        }
+        let mut device = Device(0);
+        // SAFETY: the caller promises that `raw` is live, and the output is valid.
+        let found = unsafe {
+            driver!(cuCtxPushCurrent(raw))?;
+            driver!(cuCtxGetDevice(&mut device.0))
+        };
+        found.and(pop())?;
+        Ok(Self::wrap(raw, device, device.is_primary(raw)?, device.has_pools()?, ownership))
+    }
+}
+
+impl Shared {
+    #[inline]
+    #[track_caller]
+    fn scope<R>(&self, f: impl FnOnce() -> Result<R>) -> Result<R> {
+        struct PopOnPanic;
+        impl Drop for PopOnPanic {
+            fn drop(&mut self) {
+                report(pop());
+            }
+        }
+
+        let caller = Location::caller();
+        let pushed = self.enter()?.then(|| PopOnPanic);
+        let outcome = f().map_err(|error| error.at(caller));
+        if let Some(guard) = pushed {
+            mem::forget(guard);
+            let popped = pop();
+            return outcome.and_then(|value| popped.map(|()| value));
+        }
+        outcome
+    }
+
+    /// Makes this context current, and says whether that must be undone.
+    #[inline]
+    #[track_caller]
+    fn enter(&self) -> Result<bool> {
+        // Other code may change the current context at any time, so it is never cached.
+        let mut current = ptr::null_mut();
+        // SAFETY: `current` is a valid output, and `self` keeps its own handle live.
+        unsafe {
+            driver!(cuCtxGetCurrent(&mut current))?;
+            if current == self.raw.0 {
+                Ok(false)
+            } else if current.is_null() && self.primary {
+                driver!(cuCtxSetCurrent(self.raw.0)).map(|()| false)
+            } else {
+                driver!(cuCtxPushCurrent(self.raw.0)).map(|()| true)
+            }
+        }
+    }
+}
+
+#[track_caller]
+fn pop() -> Result<()> {
+    // SAFETY: the output is valid, and each caller has pushed.
+    unsafe { driver!(cuCtxPopCurrent(&mut ptr::null_mut())) }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let events = mem::take(&mut *lock(&self.spare_events));
+        report(self.scope(|| {
+            self.blocks.free_all();
+            for event in events {
+                // SAFETY: the pool was the event's only owner.
+                report(unsafe { driver!(cuEventDestroy(event.0)) });
+            }
+            if self.ownership.is_owned() && !self.primary {
+                // SAFETY: it takes no arguments. Stream-ordered frees may still be queued.
+                unsafe { driver!(cuCtxSynchronize())? };
+            }
+            Ok(())
+        }));
+        if self.ownership.is_owned() {
+            // SAFETY: we own the context or one reference, and all that was made from it is gone.
+            report(unsafe {
+                if self.primary {
+                    driver!(cuDevicePrimaryCtxRelease(self.device.0))
+                } else {
+                    driver!(cuCtxDestroy(self.raw.0))
+                }
+            });
+        }
+    }
+}
+
+impl PartialEq for Context {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.0.raw == other.0.raw
+    }
+}
+
+impl Eq for Context {}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context")
+            .field("raw", &self.as_raw())
+            .field("device", &self.0.device.0)
+            .field("primary", &self.0.primary)
+            .finish()
+    }
+}

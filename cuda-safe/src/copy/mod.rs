@@ -1,0 +1,154 @@
+//! Copies in every direction.
+#![allow(unsafe_code)]
+
+mod ends;
+mod fill;
+
+use std::mem::MaybeUninit;
+use std::{ptr, slice};
+
+use bytemuck::Pod;
+
+use self::ends::sealed::{Reading, Writing};
+pub use self::ends::{Destination, Source};
+use crate::check::driver;
+use crate::memory::Region;
+use crate::order::Access;
+use crate::{Buffer, Error, Memory, Result, Stream, staging};
+
+impl Stream {
+    /// Copies `src` into `dst`, which must have the same length.
+    ///
+    /// | between | the call returns |
+    /// |---|---|
+    /// | device or pinned memory, at both ends | at once, with the copy queued |
+    /// | a plain slice and device memory | when it has finished with the slice |
+    /// | a plain slice and pinned memory | after the host has made the copy |
+    ///
+    /// A small upload from a plain slice does not wait for the stream's earlier work. A large copy
+    /// of a plain slice is spread over a few threads, which start when first needed.
+    ///
+    /// Device memory must be of this stream's context, except in a copy to other device memory.
+    /// After an error, `dst` may have been written in part.
+    #[doc(alias("cuMemcpyAsync", "cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync", "cuMemcpyDtoDAsync"))]
+    #[doc(alias("cudaMemcpy", "cudaMemcpyAsync", "hipMemcpy", "hipMemcpyAsync"))]
+    #[inline]
+    #[track_caller]
+    pub fn copy<S, D>(&self, src: &S, dst: &mut D) -> Result<()>
+    where
+        S: Source + ?Sized,
+        D: Destination<Item = S::Item> + ?Sized,
+    {
+        let (src_len, dst_len) = (len_of(src), len_of(dst));
+        if src_len != dst_len {
+            return Err(Error::invalid(format!("cannot copy {src_len} elements into {dst_len}")));
+        }
+        match (src.reading(), dst.writing()) {
+            (Reading::Tracked(src), Writing::Tracked(dst)) => {
+                self.copy_tracked(src.region, dst.0.region)
+            }
+            (Reading::Plain(src), Writing::Tracked(dst)) => self.copy_in(bytes(src), dst.0.region),
+            (Reading::Tracked(src), Writing::Plain(dst)) => {
+                // SAFETY: any bytes are a valid `Pod`, and only initialised ones are written.
+                let dst =
+                    unsafe { slice::from_raw_parts_mut(dst.as_mut_ptr().cast(), size_of_val(dst)) };
+                self.copy_out(src.region, dst)
+            }
+            (Reading::Plain(src), Writing::Plain(dst)) => {
+                dst.copy_from_slice(src);
+                Ok(())
+            }
+        }
+    }
+
+    /// Allocates a device buffer and [copies](Self::copy) `src` into it.
+    #[track_caller]
+    pub fn upload<S: Source + ?Sized>(&self, src: &S) -> Result<Buffer<S::Item>> {
+        // SAFETY: the buffer is handed out only if the copy has covered all of it.
+        let mut buffer = unsafe { self.uninit(len_of(src))? };
+        self.copy(src, &mut buffer)?;
+        Ok(buffer)
+    }
+
+    /// [Copies](Self::copy) `src` into a new `Vec`, and so waits for the work that writes it.
+    #[track_caller]
+    pub fn download<M: Memory>(&self, src: &M) -> Result<Vec<M::Item>> {
+        let src = src.view();
+        let mut vec = Vec::<M::Item>::new();
+        if vec.try_reserve_exact(src.len()).is_err() {
+            return Err(Error::out_of_host_memory(src.region.bytes));
+        }
+        // SAFETY: the capacity is at least that many bytes, and nothing else refers to it.
+        let spare = unsafe { slice::from_raw_parts_mut(vec.as_mut_ptr().cast(), src.region.bytes) };
+        self.copy_out(src.region, spare)?;
+        // SAFETY: the copy has written every element.
+        unsafe { vec.set_len(src.len()) };
+        Ok(vec)
+    }
+
+    #[track_caller]
+    fn copy_tracked(&self, src: Region<'_>, dst: Region<'_>) -> Result<()> {
+        if src.bytes == 0 {
+            return Ok(());
+        }
+        let mut accesses = [src.access(false), dst.access(true)];
+        if !src.is_pinned() && !dst.is_pinned() {
+            accesses = accesses.map(|access| Some(Access { home: None, ..access? }));
+        }
+        let (to, from, bytes, raw) = (dst.address(), src.address(), src.bytes, self.as_raw());
+        let at_home = src.context() == self.context() && dst.context() == self.context();
+        // SAFETY: the regions are live, of one size and disjoint, and stay so until the copy has run.
+        self.submit(accesses, &[], || unsafe {
+            match (src.is_pinned(), dst.is_pinned()) {
+                (true, false) => driver!(cuMemcpyHtoDAsync(to, src.host(), bytes, raw)),
+                (false, true) => driver!(cuMemcpyDtoHAsync(dst.host(), from, bytes, raw)),
+                (true, true) => driver!(cuMemcpyAsync(to, from, bytes, raw)),
+                (false, false) if at_home => driver!(cuMemcpyDtoDAsync(to, from, bytes, raw)),
+                (false, false) => {
+                    let (to_ctx, from_ctx) = (dst.context().as_raw(), src.context().as_raw());
+                    driver!(cuMemcpyPeerAsync(to, to_ctx, from, from_ctx, bytes, raw))
+                }
+            }
+        })
+    }
+
+    #[track_caller]
+    fn copy_in(&self, src: &[u8], dst: Region<'_>) -> Result<()> {
+        if src.is_empty() {
+            return Ok(());
+        }
+        if !dst.is_pinned() {
+            return self.context().scope(|| staging::upload(self, src, dst));
+        }
+        dst.wait_on_host(true)?;
+        // SAFETY: `dst` is as long as `src`, exclusively borrowed, and no longer in use by the GPU.
+        unsafe { ptr::copy_nonoverlapping(src.as_ptr(), dst.host().cast(), src.len()) };
+        Ok(())
+    }
+
+    #[track_caller]
+    fn copy_out(&self, src: Region<'_>, dst: &mut [MaybeUninit<u8>]) -> Result<()> {
+        if dst.is_empty() {
+            return Ok(());
+        }
+        if !src.is_pinned() {
+            return self.context().scope(|| staging::download(self, src, dst));
+        }
+        src.wait_on_host(false)?;
+        // SAFETY: `src` is as long as `dst`, borrowed, and no longer being written by the GPU.
+        unsafe { ptr::copy_nonoverlapping(src.host().cast(), dst.as_mut_ptr(), dst.len()) };
+        Ok(())
+    }
+}
+
+#[inline]
+fn len_of<S: Source + ?Sized>(source: &S) -> usize {
+    match source.reading() {
+        Reading::Plain(slice) => slice.len(),
+        Reading::Tracked(view) => view.len(),
+    }
+}
+
+fn bytes<T: Pod>(elements: &[T]) -> &[u8] {
+    if size_of::<T>() == 0 { &[] } else { bytemuck::cast_slice(elements) }
+}

@@ -1,0 +1,63 @@
+//! Where the failures of destructors go.
+
+use std::cell::Cell;
+use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex};
+
+use cuda_sys::driver::CUDA_ERROR_DEINITIALIZED;
+
+use crate::{Code, Error, Result, lock};
+
+type Hook = Arc<dyn Fn(&Error) + Send + Sync>;
+
+static HOOK: Mutex<Option<Hook>> = Mutex::new(None);
+
+thread_local! {
+    /// While [`close`] runs on this thread, the outcome so far.
+    static CLOSING: Cell<Option<Result<()>>> = const { Cell::new(None) };
+}
+
+/// Sets what happens when a destructor fails. The default writes the error to standard error.
+///
+/// A destructor never panics, and never passes its failure on to a later call. What it could not
+/// free safely is leaked. The hook may run on any thread and inside any call of this crate, so it
+/// should only take note; a panic in it is swallowed.
+pub fn set_drop_hook(hook: impl Fn(&Error) + Send + Sync + 'static) {
+    let previous = lock(&HOOK).replace(Arc::new(hook));
+    drop(previous);
+}
+
+/// Drops `value`, and returns the first failure in place of sending it to the
+/// [drop hook](set_drop_hook).
+///
+/// It takes any of this crate's types, or a value that holds some. A resource that is still in
+/// use elsewhere, such as a context with a live stream, is released later as usual.
+pub fn close<T>(value: T) -> Result<()> {
+    struct Restore(Option<Result<()>>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            _ = CLOSING.try_with(|closing| closing.set(self.0.take()));
+        }
+    }
+    let _outer = Restore(CLOSING.try_with(|closing| closing.replace(Some(Ok(())))).ok().flatten());
+    drop(value);
+    CLOSING.try_with(Cell::take).ok().flatten().unwrap_or(Ok(()))
+}
+
+/// Disposes of a destructor's outcome.
+pub(crate) fn report(outcome: Result<()>) {
+    let Err(error) = outcome else { return };
+    // The process is ending, and the driver has freed everything already.
+    if error.code() == Some(Code::Driver(CUDA_ERROR_DEINITIALIZED)) {
+        return;
+    }
+    if let Ok(Some(so_far)) = CLOSING.try_with(Cell::take) {
+        return CLOSING.set(Some(so_far.and(Err(error))));
+    }
+    let hook = lock(&HOOK).clone();
+    match hook {
+        Some(hook) => _ = catch_unwind(AssertUnwindSafe(|| hook(&error))),
+        None => _ = writeln!(std::io::stderr(), "cuda-safe: while dropping: {error}"),
+    }
+}

@@ -1,0 +1,191 @@
+//! Events.
+#![allow(unsafe_code)]
+
+use std::time::Duration;
+use std::{fmt, ptr};
+
+use cuda_sys::driver::{CU_EVENT_BLOCKING_SYNC, CU_EVENT_DISABLE_TIMING, CUevent, cuEventQuery};
+
+use crate::check::{driver, ready};
+use crate::drop_hook::report;
+use crate::ownership::{Handle, Ownership};
+use crate::{Context, Error, Result, Stream};
+
+/// A point in a stream's work, to wait for or to time.
+///
+/// Buffers are ordered without them. An event that was never recorded counts as done.
+pub struct Event {
+    raw: Handle<CUevent>,
+    ownership: Ownership,
+    ctx: Context,
+}
+
+/// How to make an [`Event`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EventOptions {
+    timing: bool,
+    sleeping: bool,
+}
+
+impl EventOptions {
+    /// With timing, and without sleeping.
+    pub fn new() -> Self {
+        Self { timing: true, sleeping: false }
+    }
+
+    /// Whether it takes a timestamp. Without one it is cheaper to record and to wait for.
+    #[must_use]
+    pub fn timing(self, timing: bool) -> Self {
+        Self { timing, ..self }
+    }
+
+    /// Whether [`Event::synchronize`] sleeps. That frees a core, and wakes later than spinning.
+    #[doc(alias("CU_EVENT_BLOCKING_SYNC", "cudaEventBlockingSync"))]
+    #[must_use]
+    pub fn sleeping(self, sleeping: bool) -> Self {
+        Self { sleeping, ..self }
+    }
+}
+
+impl Default for EventOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Context {
+    /// Creates an event that can be timed.
+    #[doc(alias("cuEventCreate", "cudaEventCreate", "hipEventCreate"))]
+    #[track_caller]
+    pub fn new_event(&self) -> Result<Event> {
+        self.new_event_with(EventOptions::new())
+    }
+
+    /// Creates an event with flags.
+    #[doc(alias("cudaEventCreateWithFlags", "hipEventCreateWithFlags"))]
+    #[track_caller]
+    pub fn new_event_with(&self, options: EventOptions) -> Result<Event> {
+        let untimed = if options.timing { 0 } else { CU_EVENT_DISABLE_TIMING.0 };
+        let sleeping = if options.sleeping { CU_EVENT_BLOCKING_SYNC.0 } else { 0 };
+        self.scope(|| {
+            let mut raw = ptr::null_mut();
+            // SAFETY: `raw` is a valid output.
+            unsafe { driver!(cuEventCreate(&mut raw, (untimed | sleeping) as _))? };
+            Event::wrap(self, raw, Ownership::owned())
+        })
+    }
+}
+
+impl Stream {
+    /// Makes `event` stand for all the work queued here so far, in place of what it stood for.
+    /// Both must belong to one context.
+    #[doc(alias("cuEventRecord", "cudaEventRecord", "hipEventRecord"))]
+    #[track_caller]
+    pub fn record(&self, event: &Event) -> Result<()> {
+        // SAFETY: both handles are live.
+        self.context().scope(|| unsafe { driver!(cuEventRecord(event.as_raw(), self.as_raw())) })
+    }
+
+    /// Holds later work on this stream until what `event` now stands for has run. The host does
+    /// not wait, and the event may be of any context.
+    #[doc(alias("cuStreamWaitEvent", "cudaStreamWaitEvent", "hipStreamWaitEvent"))]
+    #[track_caller]
+    pub fn wait(&self, event: &Event) -> Result<()> {
+        // SAFETY: both handles are live.
+        self.context()
+            .scope(|| unsafe { driver!(cuStreamWaitEvent(self.as_raw(), event.as_raw(), 0)) })
+    }
+}
+
+impl Event {
+    #[track_caller]
+    fn wrap(ctx: &Context, raw: CUevent, ownership: Ownership) -> Result<Self> {
+        if raw.is_null() {
+            return Err(Error::invalid("the event handle is null"));
+        }
+        Ok(Self { raw: Handle(raw), ownership, ctx: ctx.clone() })
+    }
+
+    /// Whether the work that it stands for has run. It does not wait.
+    #[doc(alias("cuEventQuery", "cudaEventQuery", "hipEventQuery"))]
+    #[track_caller]
+    pub fn is_done(&self) -> Result<bool> {
+        // SAFETY: `self` keeps the handle live.
+        self.ctx.scope(|| ready(unsafe { cuEventQuery(self.as_raw()) }, "cuEventQuery"))
+    }
+
+    /// Waits until the work that it stands for has run.
+    #[doc(alias("cuEventSynchronize", "cudaEventSynchronize", "hipEventSynchronize"))]
+    #[track_caller]
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: `self` keeps the handle live.
+        self.ctx.scope(|| unsafe { driver!(cuEventSynchronize(self.as_raw())) })
+    }
+
+    /// The GPU's time from `start` to this event, to about half a microsecond.
+    ///
+    /// It waits for both. It fails if either is untimed or unrecorded, or if `start` came later.
+    #[doc(alias("cuEventElapsedTime", "cudaEventElapsedTime", "hipEventElapsedTime"))]
+    #[track_caller]
+    pub fn elapsed_since(&self, start: &Event) -> Result<Duration> {
+        start.synchronize()?;
+        self.synchronize()?;
+        self.ctx.scope(|| {
+            let mut millis = 0.0;
+            // SAFETY: both handles are live and the output valid.
+            unsafe { driver!(cuEventElapsedTime(&mut millis, start.as_raw(), self.as_raw()))? };
+            Duration::try_from_secs_f64(f64::from(millis) / 1e3)
+                .map_err(|_| Error::invalid("the start event came after the end event"))
+        })
+    }
+
+    /// The handle, for the driver and the runtime alike. It is valid while this event lives.
+    pub fn as_raw(&self) -> CUevent {
+        self.raw.0
+    }
+
+    /// Gives up ownership. The handle does not keep its context alive.
+    pub fn into_raw(self) -> Result<CUevent> {
+        self.ownership.disown();
+        Ok(self.as_raw())
+    }
+
+    /// Takes ownership of an event.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be a live event of `ctx` that nobody else will destroy.
+    #[track_caller]
+    pub unsafe fn from_raw(ctx: &Context, raw: CUevent) -> Result<Self> {
+        Self::wrap(ctx, raw, Ownership::owned())
+    }
+
+    /// Uses an event that something else owns, and holds `owner` for as long as it is needed.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be an event of `ctx` that stays live until `owner` is dropped.
+    #[track_caller]
+    pub unsafe fn borrow_raw(
+        ctx: &Context,
+        raw: CUevent,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<Self> {
+        Self::wrap(ctx, raw, Ownership::borrowed(owner))
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        if self.ownership.is_owned() {
+            // SAFETY: we own it, and the driver keeps a pending event until it completes.
+            report(self.ctx.scope(|| unsafe { driver!(cuEventDestroy(self.as_raw())) }));
+        }
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Event").field(&self.as_raw()).finish()
+    }
+}

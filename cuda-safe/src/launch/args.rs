@@ -1,0 +1,181 @@
+//! Which Rust values may be given for which kernel parameters.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::ptr;
+
+use bytemuck::Pod;
+
+use self::sealed::Lowered;
+pub(super) use self::sealed::RawArg;
+use crate::{
+    Alias, DevicePtr, Kernel, LaunchWith, Memory, MemoryMut, Result, Stream, View, ViewMut,
+};
+
+/// The type of a kernel parameter, written as in C: `i32`, `*const f32`, `*mut u8`.
+///
+/// # Safety
+///
+/// The type must be laid out as some C type is, so that a kernel can be given its bytes.
+pub unsafe trait Param: Copy {}
+
+macro_rules! params {
+    ($($ty:ty),*) => {$(
+        // SAFETY: C has a type of the same size and representation.
+        unsafe impl Param for $ty {}
+    )*};
+}
+
+params!(bool, i8, i16, i32, i64, isize, u8, u16, u32, u64, usize, f32, f64);
+
+// SAFETY: a thin pointer is a C pointer.
+unsafe impl<T> Param for *const T {}
+// SAFETY: a thin pointer is a C pointer.
+unsafe impl<T> Param for *mut T {}
+
+/// A value for a kernel parameter of type `P`.
+///
+/// | parameter | takes |
+/// |---|---|
+/// | `*mut T` | `&mut` of any [`MemoryMut`], a [`ViewMut`], an [`Alias`], a [`DevicePtr`] |
+/// | `*const T` | all of those, `&` of any [`Memory`], a [`View`] |
+/// | any other [`Param`] | itself |
+#[diagnostic::on_unimplemented(message = "a kernel parameter of type `{P}` cannot take `{Self}`")]
+pub trait Arg<P>: sealed::Lower<P> {}
+
+/// A kernel's parameter list: a tuple of up to 24 [`Param`]s.
+pub trait Params: sealed::Sizes {}
+
+/// A tuple with one [`Arg`] for each parameter in `P`.
+#[diagnostic::on_unimplemented(message = "a kernel with parameters `{P}` cannot take `{Self}`")]
+pub trait Args<P>: sealed::Start<P> {}
+
+mod sealed {
+    use super::{Kernel, LaunchWith, Result, Stream, c_void};
+    use crate::order::Access;
+
+    pub trait Lower<P> {
+        fn lower(&self) -> Lowered<'_, P>;
+    }
+
+    pub trait Sizes {
+        const SIZES: &[usize];
+    }
+
+    pub trait Start<P> {
+        /// # Safety
+        ///
+        /// As for [`Kernel::launch`].
+        #[track_caller]
+        unsafe fn start(
+            &self,
+            kernel: &Kernel<P>,
+            stream: &Stream,
+            launch: &LaunchWith<'_>,
+        ) -> Result<()>;
+    }
+
+    /// What the kernel receives, and the memory that it stands for.
+    #[derive(Debug)]
+    pub struct Lowered<'a, P> {
+        pub(super) value: P,
+        pub(super) access: Option<Access<'a>>,
+    }
+
+    /// A borrow of a [`Lowered`] of any type.
+    #[derive(Clone, Copy, Debug)]
+    pub struct RawArg<'a> {
+        pub(crate) value: *mut c_void,
+        pub(crate) access: Option<Access<'a>>,
+    }
+}
+
+impl<P> Lowered<'_, P> {
+    /// Forgets the type, so that the arguments fit in one array.
+    #[inline]
+    pub fn erase(&self) -> RawArg<'_> {
+        RawArg { value: ptr::from_ref(&self.value).cast_mut().cast(), access: self.access }
+    }
+}
+
+/// Converts an argument for a parameter of type `P`.
+#[inline]
+pub fn lower<P>(arg: &impl Arg<P>) -> Lowered<'_, P> {
+    arg.lower()
+}
+
+impl<P: Param> Arg<P> for P {}
+
+impl<P: Param> sealed::Lower<P> for P {
+    #[inline]
+    fn lower(&self) -> Lowered<'_, P> {
+        Lowered { value: *self, access: None }
+    }
+}
+
+macro_rules! pointer_args {
+    ($([$($generics:tt)*] $ty:ty as $param:ty, |$this:ident| $pointer:expr, $access:expr;)*) => {$(
+        impl<$($generics)*> Arg<$param> for $ty {}
+
+        impl<$($generics)*> sealed::Lower<$param> for $ty {
+            #[inline]
+            fn lower(&self) -> Lowered<'_, $param> {
+                let $this = self;
+                Lowered { value: $pointer.as_ptr(), access: $access }
+            }
+        }
+    )*};
+}
+
+pointer_args! {
+    [T: Pod, M: Memory<Item = T>] &M as *const T, |m| m.view().device_ptr(), m.view().region.access(false);
+    [T: Pod, M: Memory<Item = T>] &mut M as *const T, |m| m.view().device_ptr(), m.view().region.access(false);
+    [T: Pod, M: MemoryMut<Item = T>] &mut M as *mut T, |m| m.view().device_ptr(), m.view().region.access(true);
+    [T: Pod] View<'_, T> as *const T, |v| v.device_ptr(), v.region.access(false);
+    [T: Pod] ViewMut<'_, T> as *const T, |v| v.device_ptr(), v.0.region.access(false);
+    [T: Pod] ViewMut<'_, T> as *mut T, |v| v.device_ptr(), v.0.region.access(true);
+    [T: Pod] Alias<'_, T> as *const T, |a| a.0.device_ptr(), a.0.region.access(true);
+    [T: Pod] Alias<'_, T> as *mut T, |a| a.0.device_ptr(), a.0.region.access(true);
+    [T] DevicePtr<T> as *const T, |p| p, None;
+    [T] DevicePtr<T> as *mut T, |p| p, None;
+}
+
+macro_rules! tuples {
+    ([$($param:ident $arg:ident $index:tt)*] $($next:tt $($rest:tt)*)?) => {
+        impl<$($param: Param),*> Params for ($($param,)*) {}
+
+        impl<$($param: Param),*> sealed::Sizes for ($($param,)*) {
+            const SIZES: &[usize] = &[$(size_of::<$param>()),*];
+        }
+
+        impl<$($param, $arg: Arg<$param>),*> Args<($($param,)*)> for ($($arg,)*) {}
+
+        impl<$($param, $arg: Arg<$param>),*> sealed::Start<($($param,)*)> for ($($arg,)*) {
+            #[inline]
+            unsafe fn start(
+                &self,
+                kernel: &Kernel<($($param,)*)>,
+                stream: &Stream,
+                launch: &LaunchWith<'_>,
+            ) -> Result<()> {
+                // SAFETY: the caller's promise, and the arguments have the kernel's types.
+                unsafe {
+                    kernel.start(stream, launch, [$(self.$index.lower().erase(),)* kernel.module_arg()])
+                }
+            }
+        }
+
+        tuples!(@grow [$($param $arg $index)*] $($next $($rest)*)?);
+    };
+    (@grow [$($done:tt)*]) => {};
+    (@grow [$($done:tt)*] ($($next:tt)*) $($rest:tt)*) => {
+        tuples!([$($done)* $($next)*] $($rest)*);
+    };
+}
+
+tuples!([]
+    (P0 A0 0) (P1 A1 1) (P2 A2 2) (P3 A3 3) (P4 A4 4) (P5 A5 5) (P6 A6 6) (P7 A7 7)
+    (P8 A8 8) (P9 A9 9) (P10 A10 10) (P11 A11 11) (P12 A12 12) (P13 A13 13) (P14 A14 14)
+    (P15 A15 15) (P16 A16 16) (P17 A17 17) (P18 A18 18) (P19 A19 19) (P20 A20 20)
+    (P21 A21 21) (P22 A22 22) (P23 A23 23)
+);

@@ -1,0 +1,82 @@
+//! A thin, safe layer over CUDA, in which every call returns a [`Result`].
+//!
+//! ```no_run
+//! use cuda_safe::{Context, Launch, Result};
+//!
+//! fn main() -> Result<()> {
+//!     let ctx = Context::primary(0)?;
+//!     let stream = ctx.new_stream()?;
+//!     let host: Vec<i32> = (0..16).collect();
+//!
+//!     let mut a = stream.upload(&host)?;
+//!     // SAFETY: the kernel touches the first 16 elements, and `a` has 16.
+//!     unsafe { cuda_kernels::sum_self(&stream, Launch::linear(16), &mut a, 16)? };
+//!     println!("{:?}", stream.download(&a)?);
+//!     Ok(())
+//! }
+//! ```
+//!
+//! A [`Context`] makes [`Stream`]s, and a stream does the work: it allocates [`Buffer`]s,
+//! [copies](Stream::copy), [fills](Stream::fill) and runs kernels. Lengths count elements.
+//!
+//! # Ordering
+//!
+//! Each allocation remembers which streams have read and written which of its bytes. Work on
+//! another stream first waits, on the GPU, for the work that it would race; host access waits on
+//! the host; and a drop frees after the last use. Repeated use on one stream adds no CUDA call.
+//! None of this rests on a destructor, so forgetting a value can only leak.
+//!
+//! # Raw handles
+//!
+//! Every owning type has `as_raw`, `into_raw`, `from_raw` and `borrow_raw`, and [`check!`] turns a
+//! call through [`sys`] into a [`Result`]. Work queued through raw handles is not tracked.
+
+mod attribute;
+mod check;
+mod compat;
+mod context;
+mod copy;
+mod device;
+mod drop_hook;
+mod error;
+mod event;
+mod launch;
+mod limit;
+mod memory;
+mod module;
+mod order;
+mod ownership;
+mod profiler;
+pub mod runtime;
+mod staging;
+mod stream;
+mod version;
+
+pub use attribute::Attribute;
+pub use bytemuck::{self, Pod};
+pub use context::Context;
+pub use copy::{Destination, Source};
+pub use cuda_sys as sys;
+pub use device::{ComputeCapability, Device, Uuid};
+pub use drop_hook::{close, set_drop_hook};
+pub use error::{Code, Error, ErrorKind, Result};
+pub use event::{Event, EventOptions};
+pub use launch::{Arg, Args, Dim3, Kernel, Launch, LaunchWith, Param, Params};
+pub use limit::{Limit, MemoryInfo};
+pub use memory::{Alias, Buffer, DevicePtr, Memory, MemoryMut, Pinned, View, ViewMut};
+pub use module::Module;
+pub use profiler::ProfilerRange;
+pub use stream::{Stream, StreamOptions};
+pub use version::Version;
+
+/// What macros and generated launchers call. It is not for use by hand.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::check::check;
+    pub use crate::launch::{launch_linked, lower};
+}
+
+/// Locks a mutex whose contents are consistent at every point where a panic can start.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,228 @@
+//! Untyped allocations: how each kind is made, and how it is freed after its last use.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::ptr;
+
+use cuda_sys::driver::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUdeviceptr};
+
+use crate::check::driver;
+use crate::drop_hook::report;
+use crate::order::{Access, Tracker};
+use crate::ownership::Ownership;
+use crate::{Context, Error, Result, Stream};
+
+pub(crate) struct Allocation {
+    /// Zero if there are no bytes. The host and every device see pinned memory at one address.
+    address: CUdeviceptr,
+    bytes: usize,
+    kind: Kind,
+    tracker: Tracker,
+    ownership: Ownership,
+    ctx: Context,
+}
+
+pub(crate) enum Kind {
+    /// From the stream-ordered allocator, on this stream.
+    Pooled(Stream),
+    /// Device memory that only the host can free.
+    Device,
+    Pinned,
+}
+
+/// Some bytes of an allocation.
+#[derive(Clone, Copy)]
+pub(crate) struct Region<'a> {
+    pub(super) allocation: &'a Allocation,
+    pub(crate) offset: usize,
+    pub(crate) bytes: usize,
+}
+
+/// The size of `len` elements, which must be small enough for a Rust slice.
+#[track_caller]
+pub(crate) fn bytes_of<T>(len: usize) -> Result<usize> {
+    match len.checked_mul(size_of::<T>()) {
+        Some(bytes) if isize::try_from(bytes).is_ok() => Ok(bytes),
+        _ => Err(Error::invalid(format!(
+            "the size of {len} elements of {} bytes overflows",
+            size_of::<T>()
+        ))),
+    }
+}
+
+impl Allocation {
+    /// Uninitialised device memory.
+    #[track_caller]
+    pub(crate) fn device(stream: &Stream, bytes: usize) -> Result<Self> {
+        let ctx = stream.context();
+        ctx.scope(|| {
+            let mut address = 0;
+            if bytes > 0 && ctx.0.has_pools {
+                // SAFETY: the output is valid and the stream live.
+                unsafe { driver!(cuMemAllocAsync(&mut address, bytes, stream.as_raw()))? };
+                // The allocation is itself work, which other streams must wait for.
+                let kind = Kind::Pooled(stream.clone());
+                return Ok(Self::new(ctx, address, bytes, kind, Ownership::owned()).after(stream));
+            }
+            if bytes > 0 {
+                // SAFETY: the output is valid.
+                unsafe { driver!(cuMemAlloc(&mut address, bytes))? };
+            }
+            Ok(Self::new(ctx, address, bytes, Kind::Device, Ownership::owned()))
+        })
+    }
+
+    /// Zeroed pinned memory that every context can reach.
+    #[track_caller]
+    pub(crate) fn pinned(ctx: &Context, bytes: usize) -> Result<Self> {
+        ctx.scope(|| {
+            let mut host = ptr::null_mut();
+            if bytes > 0 {
+                let flags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
+                // SAFETY: the output is valid, and on success points to `bytes` bytes of our own.
+                unsafe {
+                    driver!(cuMemHostAlloc(&mut host, bytes, flags))?;
+                    host.cast::<u8>().write_bytes(0, bytes);
+                }
+            }
+            let address = host.expose_provenance() as CUdeviceptr;
+            Ok(Self::new(ctx, address, bytes, Kind::Pinned, Ownership::owned()))
+        })
+    }
+
+    fn new(
+        ctx: &Context,
+        address: CUdeviceptr,
+        bytes: usize,
+        kind: Kind,
+        ownership: Ownership,
+    ) -> Self {
+        Self { address, bytes, kind, tracker: Tracker::new(), ownership, ctx: ctx.clone() }
+    }
+
+    /// Wraps `len` elements that came from elsewhere. After an error they are still the caller's.
+    #[track_caller]
+    pub(crate) fn foreign<T>(
+        ctx: &Context,
+        address: CUdeviceptr,
+        len: usize,
+        kind: Kind,
+        ownership: Ownership,
+    ) -> Result<Self> {
+        let bytes = bytes_of::<T>(len)?;
+        if address == 0 && bytes > 0 {
+            return Err(Error::invalid("the address is null"));
+        }
+        check_alignment::<T>(address, bytes)?;
+        Ok(Self::new(ctx, address, bytes, kind, ownership))
+    }
+
+    /// Treats what is queued on `stream` as a write to all of it.
+    pub(crate) fn after(mut self, stream: &Stream) -> Self {
+        self.tracker = Tracker::written_by(stream, self.bytes);
+        self
+    }
+
+    #[inline]
+    pub(crate) fn whole(&self) -> Region<'_> {
+        Region { allocation: self, offset: 0, bytes: self.bytes }
+    }
+
+    /// Waits for every use, and leaves the freeing to the caller.
+    #[track_caller]
+    pub(crate) fn release(&self) -> Result<CUdeviceptr> {
+        self.tracker.everything().wait_on_host()?;
+        self.ownership.disown();
+        Ok(self.address)
+    }
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        let address = self.address;
+        if let (Kind::Pooled(home), true) = (&self.kind, self.ownership.is_owned()) {
+            return report(self.tracker.join(home).and_then(|stream| {
+                // SAFETY: the memory is ours, and the stream now follows every use of it.
+                self.ctx.scope(|| unsafe { driver!(cuMemFreeAsync(address, stream.as_raw())) })
+            }));
+        }
+        if self.ownership.may_free_after(self.tracker.everything().wait_on_host()) && address != 0 {
+            // SAFETY: the memory is ours, and every use of it has finished.
+            report(self.ctx.scope(|| unsafe {
+                match self.kind {
+                    Kind::Pinned => driver!(cuMemFreeHost(self.whole().host())),
+                    _ => driver!(cuMemFree(address)),
+                }
+            }));
+        }
+    }
+}
+
+#[track_caller]
+pub(crate) fn check_alignment<T>(address: CUdeviceptr, bytes: usize) -> Result<()> {
+    let alignment = align_of::<T>();
+    if bytes == 0 || address.is_multiple_of(alignment as u64) {
+        return Ok(());
+    }
+    let name = std::any::type_name::<T>();
+    Err(Error::invalid(format!(
+        "`{name}` needs an address divisible by {alignment}, not {address:#x}"
+    )))
+}
+
+impl<'a> Region<'a> {
+    #[inline]
+    pub(crate) fn address(self) -> CUdeviceptr {
+        self.allocation.address + self.offset as u64
+    }
+
+    /// The address as the host sees it, which means something only if the region is pinned.
+    #[inline]
+    pub(crate) fn host(self) -> *mut c_void {
+        ptr::with_exposed_provenance_mut(self.address() as usize)
+    }
+
+    #[inline]
+    pub(crate) fn is_pinned(self) -> bool {
+        matches!(self.allocation.kind, Kind::Pinned)
+    }
+
+    #[inline]
+    pub(crate) fn context(self) -> &'a Context {
+        &self.allocation.ctx
+    }
+
+    /// `bytes` bytes from `offset`, which the caller has checked to lie inside.
+    #[inline]
+    pub(crate) fn part(self, offset: usize, bytes: usize) -> Self {
+        debug_assert!(offset + bytes <= self.bytes);
+        Self { offset: self.offset + offset, bytes, ..self }
+    }
+
+    #[inline]
+    pub(crate) fn access(self, write: bool) -> Option<Access<'a>> {
+        (self.bytes > 0).then(|| Access {
+            tracker: &self.allocation.tracker,
+            start: self.offset,
+            end: self.offset + self.bytes,
+            write,
+            home: (!self.is_pinned()).then_some(self.context()),
+        })
+    }
+
+    /// Blocks until the host may read, or write, these bytes.
+    #[track_caller]
+    pub(crate) fn wait_on_host(self, write: bool) -> Result<()> {
+        match self.access(write) {
+            Some(access) => access.wait_on_host(),
+            None => Ok(()),
+        }
+    }
+}
+
+impl std::fmt::Debug for Region<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let place = if self.is_pinned() { "pinned" } else { "device" };
+        write!(f, "{} {place} bytes at {:#x}", self.bytes, self.address())
+    }
+}

@@ -1,0 +1,115 @@
+//! Device buffers.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+use cuda_sys::driver::CUdeviceptr;
+
+use super::allocation::{Allocation, Kind, bytes_of, check_alignment};
+use crate::ownership::Ownership;
+use crate::{Context, Result, Stream};
+
+/// An array in device memory. Any stream of its context may use it.
+///
+/// Dropping it does not wait: the free is queued behind its last use. (Memory adopted with
+/// `from_raw` or `borrow_raw`, or on a device without memory pools, does wait.)
+#[doc(alias("cuMemFree", "cuMemFreeAsync", "cudaFree", "hipFree"))]
+pub struct Buffer<T> {
+    pub(super) allocation: Box<Allocation>,
+    pub(super) len: usize,
+    element: PhantomData<T>,
+}
+
+impl Stream {
+    /// Allocates `len` elements and queues their clearing.
+    #[doc(alias("cuMemAlloc", "cuMemAllocAsync", "cudaMalloc", "cudaMallocAsync", "hipMalloc"))]
+    #[track_caller]
+    pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        // SAFETY: every element is written before the buffer is handed out.
+        let mut buffer = unsafe { self.uninit(len)? };
+        self.fill(&mut buffer, T::zeroed())?;
+        Ok(buffer)
+    }
+
+    /// Allocates `len` elements and leaves them as they were.
+    ///
+    /// # Safety
+    ///
+    /// No element may be read, by a kernel or by a copy, before it has been written.
+    #[track_caller]
+    pub unsafe fn uninit<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        let bytes = bytes_of::<T>(len)?;
+        let buffer = Buffer::wrap(Allocation::device(self, bytes)?, len);
+        check_alignment::<T>(buffer.as_raw(), bytes)?;
+        Ok(buffer)
+    }
+}
+
+impl<T: Pod> Buffer<T> {
+    fn wrap(allocation: Allocation, len: usize) -> Self {
+        Self { allocation: Box::new(allocation), len, element: PhantomData }
+    }
+
+    /// The context that it belongs to.
+    pub fn context(&self) -> &Context {
+        self.allocation.whole().context()
+    }
+
+    /// The device address, which is valid while the buffer lives. It is 0 for an empty buffer.
+    pub fn as_raw(&self) -> CUdeviceptr {
+        self.allocation.whole().address()
+    }
+
+    /// Waits for all work on the buffer, and gives up ownership. Free the address with
+    /// `cuMemFree`. It does not keep its context alive.
+    #[track_caller]
+    pub fn into_raw(self) -> Result<CUdeviceptr> {
+        self.allocation.release()
+    }
+
+    /// Takes ownership of device memory. Later uses follow what is now queued on `stream`.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must start an allocation of the stream's context that `cuMemFree` can free, and hold
+    /// `len` initialised elements once that work has run. Nothing else may use or free it.
+    #[track_caller]
+    pub unsafe fn from_raw(stream: &Stream, raw: CUdeviceptr, len: usize) -> Result<Self> {
+        Self::adopt(stream, raw, len, Ownership::owned())
+    }
+
+    /// Uses device memory that something else owns, and drops `owner` after the last use has
+    /// finished. Later uses follow what is now queued on `stream`.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must point to `len` elements in the stream's context, initialised once that work has
+    /// run, and valid until `owner` is dropped. You must order any other use of them yourself.
+    #[track_caller]
+    pub unsafe fn borrow_raw(
+        stream: &Stream,
+        raw: CUdeviceptr,
+        len: usize,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<Self> {
+        Self::adopt(stream, raw, len, Ownership::borrowed(owner))
+    }
+
+    #[track_caller]
+    fn adopt(stream: &Stream, raw: CUdeviceptr, len: usize, ownership: Ownership) -> Result<Self> {
+        let allocation =
+            Allocation::foreign::<T>(stream.context(), raw, len, Kind::Device, ownership)?;
+        Ok(Self::wrap(allocation.after(stream), len))
+    }
+}
+
+impl<T> fmt::Debug for Buffer<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buffer")
+            .field("len", &self.len)
+            .field("memory", &self.allocation.whole())
+            .finish()
+    }
+}

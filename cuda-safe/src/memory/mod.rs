@@ -1,0 +1,14 @@
+//! Memory whose use is tracked: device buffers, pinned host buffers, and views of both.
+
+mod allocation;
+mod buffer;
+mod pinned;
+mod pointer;
+mod slicing;
+mod view;
+
+pub(crate) use allocation::Region;
+pub use buffer::Buffer;
+pub use pinned::Pinned;
+pub use pointer::DevicePtr;
+pub use view::{Alias, Memory, MemoryMut, View, ViewMut};

@@ -1,0 +1,128 @@
+//! Pinned host buffers.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ptr::NonNull;
+use std::{fmt, slice};
+
+use bytemuck::Pod;
+use cuda_sys::driver::CUdeviceptr;
+
+use super::allocation::{Allocation, Kind, bytes_of, check_alignment};
+use crate::ownership::Ownership;
+use crate::{Context, Result};
+
+/// An array in page-locked host memory, which the GPU copies at full speed while the host goes on.
+///
+/// Streams of any context may use it, and kernels can take it as an argument. The host reaches it
+/// through [`read`](Self::read) and [`write`](Self::write), which wait for the GPU first.
+/// Dropping it waits for its own uses, and the driver may wait for the rest of the device too.
+#[doc(alias("cuMemFreeHost", "cudaFreeHost", "hipHostFree"))]
+pub struct Pinned<T> {
+    pub(super) allocation: Box<Allocation>,
+    pub(super) len: usize,
+    element: PhantomData<T>,
+}
+
+impl Context {
+    /// Allocates `len` zeroed elements of pinned memory. Pinning is slow, so keep and reuse them.
+    #[doc(alias("cuMemHostAlloc", "cudaMallocHost", "cudaHostAlloc", "hipHostMalloc"))]
+    #[track_caller]
+    pub fn pinned<T: Pod>(&self, len: usize) -> Result<Pinned<T>> {
+        let bytes = bytes_of::<T>(len)?;
+        let allocation = Allocation::pinned(self, bytes)?;
+        check_alignment::<T>(allocation.whole().address(), bytes)?;
+        Ok(Pinned::wrap(allocation, len))
+    }
+}
+
+impl<T: Pod> Pinned<T> {
+    fn wrap(allocation: Allocation, len: usize) -> Self {
+        Self { allocation: Box::new(allocation), len, element: PhantomData }
+    }
+
+    /// Waits for queued work that writes the buffer, and lends its contents.
+    #[track_caller]
+    pub fn read(&self) -> Result<&[T]> {
+        self.allocation.whole().wait_on_host(false)?;
+        // SAFETY: no write is pending, and queueing one needs `&mut self`.
+        Ok(unsafe { slice::from_raw_parts(self.elements(), self.len) })
+    }
+
+    /// Waits for queued work that reads or writes the buffer, and lends its contents to change.
+    #[track_caller]
+    pub fn write(&mut self) -> Result<&mut [T]> {
+        self.allocation.whole().wait_on_host(true)?;
+        // SAFETY: no use is pending, and queueing one needs a borrow of `self`.
+        Ok(unsafe { slice::from_raw_parts_mut(self.elements(), self.len) })
+    }
+
+    fn elements(&self) -> *mut T {
+        if self.allocation.whole().bytes == 0 {
+            NonNull::dangling().as_ptr()
+        } else {
+            self.as_raw()
+        }
+    }
+
+    /// The context that allocated it.
+    pub fn context(&self) -> &Context {
+        self.allocation.whole().context()
+    }
+
+    /// The address, which is valid while the buffer lives. It is null for an empty buffer.
+    pub fn as_raw(&self) -> *mut T {
+        self.allocation.whole().host().cast()
+    }
+
+    /// Waits for all work on the buffer, and gives up ownership. Free the address with
+    /// `cuMemFreeHost`. It does not keep its context alive.
+    #[track_caller]
+    pub fn into_raw(self) -> Result<*mut T> {
+        self.allocation.release()?;
+        Ok(self.as_raw())
+    }
+
+    /// Takes ownership of pinned memory.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must come from `cuMemHostAlloc` or `cudaHostAlloc` in `ctx`, not write-combined, and
+    /// hold `len` initialised elements. Nothing else may use or free it.
+    #[track_caller]
+    pub unsafe fn from_raw(ctx: &Context, raw: *mut T, len: usize) -> Result<Self> {
+        Self::adopt(ctx, raw, len, Ownership::owned())
+    }
+
+    /// Uses pinned memory that something else owns, and drops `owner` after the last use has
+    /// finished.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must point to `len` initialised elements that are pinned, and mapped for the device
+    /// at the same address. Until `owner` is dropped they must stay so, and nothing else may use them.
+    #[track_caller]
+    pub unsafe fn borrow_raw(
+        ctx: &Context,
+        raw: *mut T,
+        len: usize,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<Self> {
+        Self::adopt(ctx, raw, len, Ownership::borrowed(owner))
+    }
+
+    #[track_caller]
+    fn adopt(ctx: &Context, raw: *mut T, len: usize, ownership: Ownership) -> Result<Self> {
+        let address = raw.expose_provenance() as CUdeviceptr;
+        Ok(Self::wrap(Allocation::foreign::<T>(ctx, address, len, Kind::Pinned, ownership)?, len))
+    }
+}
+
+impl<T> fmt::Debug for Pinned<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pinned")
+            .field("len", &self.len)
+            .field("memory", &self.allocation.whole())
+            .finish()
+    }
+}

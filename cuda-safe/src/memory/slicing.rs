@@ -1,0 +1,148 @@
+//! The methods that make views. Every buffer and view has the same ones, and none calls CUDA.
+
+use std::ops::{Bound, RangeBounds};
+
+use bytemuck::Pod;
+
+use super::allocation::check_alignment;
+use super::{Alias, Buffer, DevicePtr, Memory, Pinned, View, ViewMut};
+use crate::{Error, Result};
+
+impl<'a, T: Pod> View<'a, T> {
+    #[inline]
+    fn part(self, start: usize, len: usize) -> Self {
+        View::new(self.region.part(start * size_of::<T>(), len * size_of::<T>()), len)
+    }
+
+    #[inline]
+    #[track_caller]
+    fn checked_part(self, range: &impl RangeBounds<usize>) -> Result<Self> {
+        // Wide enough that `..=usize::MAX` cannot wrap.
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start as u128,
+            Bound::Excluded(&start) => start as u128 + 1,
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&end) => end as u128 + 1,
+            Bound::Excluded(&end) => end as u128,
+            Bound::Unbounded => self.len as u128,
+        };
+        if start > end || end > self.len as u128 {
+            let len = self.len;
+            return Err(Error::invalid(format!("the range {start}..{end} is not within 0..{len}")));
+        }
+        Ok(self.part(start as usize, (end - start) as usize))
+    }
+
+    #[track_caller]
+    fn parts(self, size: usize) -> Result<impl ExactSizeIterator<Item = Self>> {
+        if size == 0 {
+            return Err(Error::invalid("the chunk size is 0"));
+        }
+        Ok((0..self.len)
+            .step_by(size)
+            .map(move |start| self.part(start, size.min(self.len - start))))
+    }
+
+    #[track_caller]
+    fn retype<U: Pod>(self) -> Result<View<'a, U>> {
+        let (bytes, size) = (self.region.bytes, size_of::<U>());
+        if bytes.checked_rem(size) != Some(0) {
+            return Err(Error::invalid(format!(
+                "{bytes} bytes do not divide into elements of {size}"
+            )));
+        }
+        check_alignment::<U>(self.region.address(), bytes)?;
+        Ok(View::new(self.region, bytes / size))
+    }
+}
+
+/// `$life` is how long the results may live: a `View` can hand on its own borrow.
+macro_rules! shared_methods {
+    ($life:lifetime, |$this:ident| $view:expr) => {
+        /// The number of elements.
+        pub fn len(&self) -> usize {
+            self.view().len
+        }
+
+        /// Whether there are no elements.
+        pub fn is_empty(&self) -> bool {
+            self.len() == 0
+        }
+
+        /// The address of the first element, as kernels see it.
+        pub fn device_ptr(&self) -> DevicePtr<T> {
+            DevicePtr::from_raw(self.view().region.address())
+        }
+
+        /// A view of some elements. It fails if the range is backwards or out of bounds.
+        #[inline]
+        #[track_caller]
+        pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<View<$life, T>> {
+            let $this = self;
+            $view.checked_part(&range)
+        }
+
+        /// Views of `size` elements each, the last perhaps fewer. It fails if `size` is 0.
+        #[track_caller]
+        pub fn chunks(&self, size: usize) -> Result<impl ExactSizeIterator<Item = View<$life, T>>> {
+            let $this = self;
+            $view.parts(size)
+        }
+
+        /// The same bytes as another type. It fails if their size or alignment does not suit `U`.
+        #[track_caller]
+        pub fn cast<U: Pod>(&self) -> Result<View<$life, U>> {
+            let $this = self;
+            $view.retype()
+        }
+    };
+}
+
+macro_rules! all_methods {
+    ($($ty:ty),*) => {$(
+        impl<T: Pod> $ty {
+            shared_methods!('_, |this| this.view());
+
+            /// As [`slice`](Self::slice), for writing.
+            #[inline]
+            #[track_caller]
+            pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<ViewMut<'_, T>> {
+                self.slice(range).map(ViewMut)
+            }
+
+            /// The elements before `mid`, and the rest. It fails if `mid` is past the end.
+            #[track_caller]
+            pub fn split_at_mut(&mut self, mid: usize) -> Result<(ViewMut<'_, T>, ViewMut<'_, T>)> {
+                Ok((ViewMut(self.slice(..mid)?), ViewMut(self.slice(mid..)?)))
+            }
+
+            /// As [`chunks`](Self::chunks), for writing.
+            #[track_caller]
+            pub fn chunks_mut(
+                &mut self,
+                size: usize,
+            ) -> Result<impl ExactSizeIterator<Item = ViewMut<'_, T>>> {
+                Ok(self.chunks(size)?.map(ViewMut))
+            }
+
+            /// As [`cast`](Self::cast), for writing.
+            #[track_caller]
+            pub fn cast_mut<U: Pod>(&mut self) -> Result<ViewMut<'_, U>> {
+                self.cast().map(ViewMut)
+            }
+
+            /// A kernel argument that can be given for several parameters, as in `add(a, b, a)`.
+            pub fn alias(&mut self) -> Alias<'_, T> {
+                Alias(Memory::view(self))
+            }
+        }
+    )*};
+}
+
+all_methods!(Buffer<T>, Pinned<T>, ViewMut<'_, T>);
+
+impl<'a, T: Pod> View<'a, T> {
+    shared_methods!('a, |this| this);
+}

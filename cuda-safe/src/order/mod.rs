@@ -1,0 +1,269 @@
+//! Orders work between streams, and between streams and the host.
+//!
+//! Every operation on tracked memory goes through [`Stream::submit`], which looks at the state of
+//! each allocation and queues the work in one critical section.
+
+mod marker;
+mod uses;
+
+use std::ops::Range;
+use std::panic::Location;
+use std::sync::atomic::Ordering;
+use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::{fmt, ptr};
+
+use self::marker::Marker;
+pub(crate) use self::marker::create_event;
+use crate::{Context, Error, Result, Stream};
+
+type Uses = uses::Uses<Stream, Marker>;
+
+/// The ordering state of one allocation or module. It keeps the streams that it names alive.
+pub(crate) struct Tracker(RwLock<Uses>);
+
+/// One operation's use of some tracked bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Access<'a> {
+    pub(crate) tracker: &'a Tracker,
+    pub(crate) start: usize,
+    pub(crate) end: usize,
+    pub(crate) write: bool,
+    /// The only context whose streams can reach the bytes, if there is just one.
+    pub(crate) home: Option<&'a Context>,
+}
+
+impl Access<'_> {
+    #[inline]
+    fn range(&self) -> Range<usize> {
+        self.start..self.end
+    }
+
+    #[inline]
+    fn is_reachable_from(&self, stream: &Stream) -> bool {
+        self.home.is_none_or(|home| home == stream.context())
+    }
+
+    /// Blocks until the host may make this access. The caller's borrow keeps new conflicts away.
+    #[track_caller]
+    pub(crate) fn wait_on_host(&self) -> Result<()> {
+        let caller = Location::caller();
+        let wait = || -> Result<()> {
+            let mut uses = self.tracker.lock();
+            let markers = close_conflicts(&mut uses, None, self, &mut Vec::new())?;
+            if markers.is_empty() {
+                return Ok(());
+            }
+            uses.note_hand_over();
+            // Other threads may go on queueing work while this one waits.
+            drop(uses);
+            markers.iter().try_for_each(Marker::synchronize)?;
+            self.tracker.lock().forget(|u| u.marker.as_ref().is_some_and(|m| markers.contains(m)));
+            Ok(())
+        };
+        wait().map_err(|error| error.at(caller))
+    }
+}
+
+impl fmt::Debug for Access<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of bytes {:?}", if self.write { "write" } else { "read" }, self.range())
+    }
+}
+
+impl Tracker {
+    pub(crate) const fn new() -> Self {
+        Self(RwLock::new(Uses::new()))
+    }
+
+    /// For memory whose allocation, or other earlier work, is queued on `stream`.
+    pub(crate) fn written_by(stream: &Stream, bytes: usize) -> Self {
+        let mut uses = Uses::new();
+        uses.add(stream, 0..bytes, true);
+        Self(RwLock::new(uses))
+    }
+
+    fn lock(&self) -> RwLockWriteGuard<'_, Uses> {
+        self.0.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// An access that conflicts with every other.
+    pub(crate) fn everything(&self) -> Access<'_> {
+        Access { tracker: self, start: 0, end: usize::MAX, write: true, home: None }
+    }
+
+    /// Orders a stream after every use, and returns it. That is the stream of the last use, which
+    /// most often has nothing to wait for, unless it is of another context than `fallback`.
+    pub(crate) fn join(&self, fallback: &Stream) -> Result<Stream> {
+        let mut uses = self.lock();
+        let last = uses.last_stream().filter(|last| last.context() == fallback.context());
+        let stream = last.unwrap_or(fallback).clone();
+        for marker in
+            close_conflicts(&mut uses, Some(&stream), &self.everything(), &mut Vec::new())?
+        {
+            stream.context().scope(|| marker.hold(&stream))?;
+        }
+        Ok(stream)
+    }
+}
+
+impl Stream {
+    /// Runs `queue`, which puts work on this stream, after making the stream wait for whatever
+    /// the accesses would race. `queue` runs with the context current, and must not block for long.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn submit<'a, const N: usize>(
+        &self,
+        accesses: [Option<Access<'a>>; N],
+        more: &[Access<'a>],
+        mut queue: impl FnMut() -> Result<()>,
+    ) -> Result<()> {
+        self.context().scope(|| {
+            if more.is_empty() {
+                let mut guards = [const { None }; N];
+                if self.hold_if_settled(&accesses, &mut guards) {
+                    return queue();
+                }
+            }
+            self.submit_unsettled(
+                accesses.iter().flatten().chain(more).copied().collect(),
+                &mut queue,
+            )
+        })
+    }
+
+    /// The usual case: nothing to wait for and nothing to note. The locks are shared and only
+    /// tried, so their order does not matter and an allocation may appear twice.
+    #[inline]
+    fn hold_if_settled<'a>(
+        &self,
+        accesses: &[Option<Access<'a>>],
+        guards: &mut [Option<RwLockReadGuard<'a, Uses>>],
+    ) -> bool {
+        accesses.iter().zip(guards).all(|(access, guard)| {
+            let Some(access) = access else { return true };
+            let Ok(uses) = access.tracker.0.try_read() else { return false };
+            guard.insert(uses).is_settled(self, &access.range(), access.write)
+                && access.is_reachable_from(self)
+        })
+    }
+
+    #[inline(never)]
+    fn submit_unsettled(
+        &self,
+        mut accesses: Vec<Access<'_>>,
+        queue: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<()> {
+        if !accesses.iter().all(|access| access.is_reachable_from(self)) {
+            return Err(Error::invalid(
+                "a buffer or kernel belongs to another context than the stream",
+            ));
+        }
+        // Each lock once, in address order.
+        accesses.sort_by_key(|access| ptr::from_ref(access.tracker));
+        let mut locked: Vec<(RwLockWriteGuard<'_, Uses>, &[Access<'_>])> = accesses
+            .chunk_by(|a, b| ptr::eq(a.tracker, b.tracker))
+            .map(|group| (group[0].tracker.lock(), group))
+            .collect();
+
+        let (mut recorded, mut held) = (Vec::new(), Vec::new());
+        for (uses, group) in &mut locked {
+            self.wait_for_conflicts(uses, group, &mut recorded, &mut held)?;
+        }
+        // Noted first: a failing `queue` may have queued part of its work.
+        for (uses, group) in &mut locked {
+            group.iter().for_each(|access| uses.add(self, access.range(), access.write));
+        }
+        queue()?;
+
+        if locked.iter().any(|(uses, _)| uses.is_eager()) {
+            let marker = Marker::record(self)?;
+            for (uses, _) in locked.iter_mut().filter(|(uses, _)| uses.is_eager()) {
+                uses.close(self, &marker);
+            }
+        }
+        Ok(())
+    }
+
+    /// `recorded` and `held` are the events that this operation has recorded and waited for.
+    fn wait_for_conflicts(
+        &self,
+        uses: &mut Uses,
+        accesses: &[Access<'_>],
+        recorded: &mut Vec<(Stream, Marker)>,
+        held: &mut Vec<Marker>,
+    ) -> Result<()> {
+        if uses.is_crowded() {
+            tidy(uses)?;
+        }
+        let mut quiet = true;
+        for access in accesses {
+            if access.write
+                && uses.first_partial_write(self, &access.range())
+                && self.context().0.live_streams.load(Ordering::Relaxed) > 1
+            {
+                uses.close(self, &record_once(self, recorded)?);
+            }
+            for marker in close_conflicts(uses, Some(self), access, recorded)? {
+                quiet = false;
+                if access.write {
+                    uses.note_hand_over();
+                }
+                if !held.contains(&marker) {
+                    marker.hold(self)?;
+                    held.push(marker);
+                }
+            }
+        }
+        if quiet {
+            uses.note_quiet_use();
+        }
+        Ok(())
+    }
+}
+
+/// The events that `access` must wait for, recording one on each stream whose use is still open.
+fn close_conflicts(
+    uses: &mut Uses,
+    stream: Option<&Stream>,
+    access: &Access<'_>,
+    recorded: &mut Vec<(Stream, Marker)>,
+) -> Result<Vec<Marker>> {
+    let range = access.range();
+    loop {
+        let open = uses.conflicts(stream, &range, access.write).find(|u| u.marker.is_none());
+        let Some(other) = open.map(|open| open.stream.clone()) else { break };
+        uses.close(&other, &record_once(&other, recorded)?);
+    }
+    let mut markers: Vec<Marker> =
+        uses.conflicts(stream, &range, access.write).filter_map(|u| u.marker.clone()).collect();
+    markers.dedup();
+    Ok(markers)
+}
+
+fn record_once(stream: &Stream, recorded: &mut Vec<(Stream, Marker)>) -> Result<Marker> {
+    if let Some((_, marker)) = recorded.iter().find(|(on, _)| on == stream) {
+        return Ok(marker.clone());
+    }
+    let marker = Marker::record(stream)?;
+    recorded.push((stream.clone(), marker.clone()));
+    Ok(marker)
+}
+
+/// Forgets finished work, which also lets go of streams that have come and gone.
+fn tidy(uses: &mut Uses) -> Result<()> {
+    let mut outcome = Ok(());
+    uses.forget(|earlier| {
+        is_finished(earlier).unwrap_or_else(|error| {
+            outcome = Err(error);
+            false
+        })
+    });
+    uses.coarsen();
+    outcome
+}
+
+fn is_finished(earlier: &uses::Use<Stream, Marker>) -> Result<bool> {
+    let Some(marker) = &earlier.marker else { return earlier.stream.is_done() };
+    // The wait returns at once. It is for compute-sanitizer, which sees no order in a query.
+    Ok(marker.is_done()? && marker.synchronize().map(|()| true)?)
+}

@@ -1,0 +1,66 @@
+//! What only the runtime API has: the thread's device, and its last error.
+//!
+//! Streams, events and buffers serve both APIs, so they are not repeated here. These calls matter
+//! when C++ or another library, which relies on that per-thread state, runs beside this crate.
+#![allow(unsafe_code)]
+
+use cuda_sys::runtime::{
+    cudaDeviceProp, cudaDeviceSynchronize, cudaGetDevice, cudaGetDeviceProperties,
+    cudaGetLastError, cudaPeekAtLastError, cudaSetDevice,
+};
+
+use crate::{Device, Result, check};
+
+/// The device that runtime calls on this thread go to.
+#[doc(alias("cudaGetDevice", "hipGetDevice"))]
+#[track_caller]
+pub fn current_device() -> Result<Device> {
+    let mut index = 0;
+    // SAFETY: `index` is a valid output.
+    unsafe { check!(cudaGetDevice(&mut index))? };
+    Device::new(index as usize)
+}
+
+/// Sends this thread's runtime calls to `device`, by making its primary context current.
+#[doc(alias("cudaSetDevice", "hipSetDevice"))]
+#[track_caller]
+pub fn set_current_device(device: Device) -> Result<()> {
+    // SAFETY: it takes no pointers.
+    unsafe { check!(cudaSetDevice(device.as_raw())) }
+}
+
+/// Waits for all work on the [current device](current_device).
+#[doc(alias = "cudaDeviceSynchronize")]
+#[track_caller]
+pub fn synchronize() -> Result<()> {
+    // SAFETY: it takes no arguments.
+    unsafe { check!(cudaDeviceSynchronize()) }
+}
+
+/// Returns and clears the last failure of a runtime call on this thread. This is how a launch
+/// made with `<<<>>>` reports. A [fatal](crate::Error::is_fatal) error is never cleared.
+#[doc(alias("cudaGetLastError", "hipGetLastError"))]
+#[track_caller]
+pub fn take_last_error() -> Result<()> {
+    // SAFETY: it takes no arguments.
+    unsafe { check!(cudaGetLastError()) }
+}
+
+/// As [`take_last_error`], but leaves the error in place.
+#[doc(alias("cudaPeekAtLastError", "hipPeekAtLastError"))]
+#[track_caller]
+pub fn peek_last_error() -> Result<()> {
+    // SAFETY: it takes no arguments.
+    unsafe { check!(cudaPeekAtLastError()) }
+}
+
+/// All of a device's properties at once, as the C struct, whose fields vary between toolkits.
+/// [`Device::attribute`] is faster, and the same everywhere.
+#[doc(alias("cudaGetDeviceProperties", "hipGetDeviceProperties"))]
+#[track_caller]
+pub fn device_properties(device: Device) -> Result<cudaDeviceProp> {
+    let mut properties = cudaDeviceProp::default();
+    // SAFETY: `properties` is a valid output.
+    unsafe { check!(cudaGetDeviceProperties(&mut properties, device.as_raw()))? };
+    Ok(properties)
+}

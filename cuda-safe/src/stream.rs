@@ -1,0 +1,236 @@
+//! Streams. What they can do is added by the file of each resource.
+#![allow(unsafe_code)]
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::{fmt, ptr};
+
+use cuda_sys::driver::{
+    CU_STREAM_LEGACY, CU_STREAM_NON_BLOCKING, CU_STREAM_PER_THREAD, CUstream, cuStreamQuery,
+};
+
+use crate::check::{driver, ready};
+use crate::drop_hook::report;
+use crate::ownership::{Handle, Ownership};
+use crate::staging::Ring;
+use crate::{Context, Error, Result};
+
+/// A queue of work that the GPU runs in order. A clone is the same stream.
+///
+/// Calls return once their work is queued, unless they say otherwise. Dropping a stream does not
+/// wait, and its work still runs.
+#[derive(Clone)]
+pub struct Stream(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    raw: Handle<CUstream>,
+    pub(crate) ring: Ring,
+    ownership: Ownership,
+    ctx: Context,
+}
+
+/// How to make a [`Stream`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StreamOptions {
+    priority: i32,
+    blocking: bool,
+}
+
+impl StreamOptions {
+    /// Priority 0, and no ordering against the default stream.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Lower numbers run first. The driver clamps it to [`Context::stream_priorities`].
+    #[must_use]
+    pub fn priority(self, priority: i32) -> Self {
+        Self { priority, ..self }
+    }
+
+    /// Whether the stream and the [default stream](Context::default_stream) wait for each other.
+    #[must_use]
+    pub fn blocking(self, blocking: bool) -> Self {
+        Self { blocking, ..self }
+    }
+}
+
+impl Context {
+    /// Creates a stream that runs independently of all others, the default stream included.
+    #[doc(alias("cuStreamCreate", "cudaStreamCreate", "hipStreamCreate"))]
+    #[track_caller]
+    pub fn new_stream(&self) -> Result<Stream> {
+        self.new_stream_with(StreamOptions::new())
+    }
+
+    /// Creates a stream with a priority or flags.
+    #[doc(alias("cuStreamCreateWithPriority", "cudaStreamCreateWithPriority"))]
+    #[doc(alias("cudaStreamCreateWithFlags", "hipStreamCreateWithPriority"))]
+    #[track_caller]
+    pub fn new_stream_with(&self, options: StreamOptions) -> Result<Stream> {
+        let flags = if options.blocking { 0 } else { CU_STREAM_NON_BLOCKING.0 as _ };
+        self.scope(|| {
+            let mut raw = ptr::null_mut();
+            // SAFETY: `raw` is a valid output.
+            unsafe { driver!(cuStreamCreateWithPriority(&mut raw, flags, options.priority))? };
+            Ok(Stream::wrap(self, raw, Ownership::owned()))
+        })
+    }
+
+    /// Stream 0, which C code uses when it names none.
+    #[doc(alias("CU_STREAM_LEGACY", "cudaStreamLegacy"))]
+    pub fn default_stream(&self) -> Stream {
+        Stream::wrap(self, CU_STREAM_LEGACY, Ownership::borrowed(()))
+    }
+
+    /// The priorities that differ from each other, from the most urgent to the least.
+    #[doc(alias("cuCtxGetStreamPriorityRange", "hipDeviceGetStreamPriorityRange"))]
+    #[track_caller]
+    pub fn stream_priorities(&self) -> Result<RangeInclusive<i32>> {
+        let (mut least, mut greatest) = (0, 0);
+        // SAFETY: both outputs are valid.
+        self.scope(|| unsafe { driver!(cuCtxGetStreamPriorityRange(&mut least, &mut greatest)) })?;
+        Ok(greatest..=least)
+    }
+}
+
+impl Stream {
+    fn wrap(ctx: &Context, raw: CUstream, ownership: Ownership) -> Self {
+        ctx.0.live_streams.fetch_add(1, Ordering::Relaxed);
+        Self(Arc::new(Shared {
+            raw: Handle(raw),
+            ring: Ring::default(),
+            ownership,
+            ctx: ctx.clone(),
+        }))
+    }
+
+    /// The context that it belongs to.
+    #[inline]
+    pub fn context(&self) -> &Context {
+        &self.0.ctx
+    }
+
+    /// Waits until all the work queued so far has run, and reports a failure of that work.
+    #[doc(alias("cuStreamSynchronize", "cudaStreamSynchronize", "hipStreamSynchronize"))]
+    #[track_caller]
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: `self` keeps the handle live.
+        self.context().scope(|| unsafe { driver!(cuStreamSynchronize(self.as_raw())) })
+    }
+
+    /// Whether all the work queued so far has run. It does not wait.
+    #[doc(alias("cuStreamQuery", "cudaStreamQuery", "hipStreamQuery"))]
+    #[track_caller]
+    pub fn is_done(&self) -> Result<bool> {
+        // SAFETY: `self` keeps the handle live.
+        self.context().scope(|| ready(unsafe { cuStreamQuery(self.as_raw()) }, "cuStreamQuery"))
+    }
+
+    /// Its priority, after clamping.
+    #[doc(alias("cuStreamGetPriority", "cudaStreamGetPriority", "hipStreamGetPriority"))]
+    #[track_caller]
+    pub fn priority(&self) -> Result<i32> {
+        let mut value = 0;
+        let raw = self.as_raw();
+        // SAFETY: the handle is live and the output valid.
+        self.context().scope(|| unsafe { driver!(cuStreamGetPriority(raw, &mut value)) })?;
+        Ok(value)
+    }
+
+    /// Whether it and the default stream wait for each other.
+    #[doc(alias("cuStreamGetFlags", "cudaStreamGetFlags", "hipStreamGetFlags"))]
+    #[track_caller]
+    pub fn is_blocking(&self) -> Result<bool> {
+        let mut flags = 0;
+        // SAFETY: the handle is live and the output valid.
+        self.context().scope(|| unsafe { driver!(cuStreamGetFlags(self.as_raw(), &mut flags)) })?;
+        Ok(u64::from(flags) & CU_STREAM_NON_BLOCKING.0 as u64 == 0)
+    }
+
+    /// The handle, for the driver and the runtime alike. It is valid while this stream lives.
+    #[inline]
+    pub fn as_raw(&self) -> CUstream {
+        self.0.raw.0
+    }
+
+    /// Gives up ownership. The handle does not keep its context alive.
+    ///
+    /// Memory and modules remember the streams that used them. Do not destroy the handle while
+    /// any of those, or a clone of this stream, is alive.
+    pub fn into_raw(self) -> Result<CUstream> {
+        self.0.ownership.disown();
+        Ok(self.as_raw())
+    }
+
+    /// Takes ownership of a stream. The per-thread default stream is refused.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be a live stream of `ctx` that nobody else will destroy, and must not be
+    /// capturing while this crate uses it.
+    #[track_caller]
+    pub unsafe fn from_raw(ctx: &Context, raw: CUstream) -> Result<Self> {
+        Self::adopt(ctx, raw, Ownership::owned())
+    }
+
+    /// Uses a stream that something else owns, and holds `owner` for as long as it is needed.
+    /// Null means the default stream. The per-thread default stream is refused.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be a stream of `ctx` that stays live until `owner` is dropped, and must not be
+    /// capturing while this crate uses it.
+    #[track_caller]
+    pub unsafe fn borrow_raw(
+        ctx: &Context,
+        raw: CUstream,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<Self> {
+        Self::adopt(ctx, raw, Ownership::borrowed(owner))
+    }
+
+    #[track_caller]
+    fn adopt(ctx: &Context, raw: CUstream, ownership: Ownership) -> Result<Self> {
+        if raw == CU_STREAM_PER_THREAD {
+            return Err(Error::invalid(
+                "the per-thread default stream is another stream on each thread, so it cannot be tracked",
+            ));
+        }
+        if raw.is_null() || raw == CU_STREAM_LEGACY {
+            ownership.disown();
+            return Ok(Self::wrap(ctx, CU_STREAM_LEGACY, ownership));
+        }
+        Ok(Self::wrap(ctx, raw, ownership))
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.ctx.0.live_streams.fetch_sub(1, Ordering::Relaxed);
+        report(self.ctx.scope(|| {
+            report(self.ring.retire(&self.ctx));
+            if self.ownership.is_owned() {
+                // SAFETY: this was the last user, and the driver lets queued work finish.
+                unsafe { driver!(cuStreamDestroy(self.raw.0))? };
+            }
+            Ok(())
+        }));
+    }
+}
+
+impl PartialEq for Stream {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0) || (self.0.raw == other.0.raw && self.0.ctx == other.0.ctx)
+    }
+}
+
+impl Eq for Stream {}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Stream").field(&self.as_raw()).finish()
+    }
+}

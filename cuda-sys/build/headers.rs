@@ -1,0 +1,100 @@
+//! Runs bindgen.
+
+use std::collections::BTreeSet;
+
+use bindgen::callbacks::{DeriveTrait, ImplementsTrait, ParseCallbacks};
+use bindgen::{EnumVariation, Formatter};
+use cuda_sys_toolkit::Toolkit;
+use syn::{ForeignItem, Item, UseTree};
+
+use crate::{Library, Result, macros};
+
+/// Types left out because the driver's module has them keep the traits that they have there.
+#[derive(Debug)]
+struct SharedTypes;
+
+impl ParseCallbacks for SharedTypes {
+    fn blocklisted_type_implements_trait(
+        &self,
+        _: &str,
+        which: DeriveTrait,
+    ) -> Option<ImplementsTrait> {
+        matches!(which, DeriveTrait::Copy | DeriveTrait::Debug | DeriveTrait::Default)
+            .then_some(ImplementsTrait::Yes)
+    }
+}
+
+/// Every declaration of `library`, less those in `known`, which an earlier module defines.
+pub(crate) fn read(
+    library: &Library,
+    toolkit: &Toolkit,
+    clang_args: &[String],
+    known: &BTreeSet<String>,
+) -> Result<Vec<Item>> {
+    let mut source = String::new();
+    for header in library.includes {
+        source += &format!("#include <{header}>\n");
+        println!("cargo::rerun-if-changed={}", toolkit.include_dir().join(header).display());
+    }
+    source += &macros::probes(library, toolkit)?;
+
+    let shared: Vec<&str> = known.iter().filter_map(|name| name.strip_prefix("CU")).collect();
+    let bindings = bindgen::Builder::default()
+        .header_contents(&format!("{}.h", library.module), &source)
+        .clang_arg(format!("-I{}", toolkit.include_dir().display()))
+        .clang_args(clang_args)
+        .allowlist_item("_*(cu|CU|libraryPropertyType).*")
+        .allowlist_type("dim3|u?(char|short|int|long|longlong)[1-4].*|(float|double)[1-4].*")
+        .blocklist_item(format!("CU({})", shared.join("|")))
+        .default_enum_style(EnumVariation::NewType { is_bitfield: false, is_global: true })
+        .prepend_enum_name(false)
+        .must_use_type(library.status)
+        .derive_default(true)
+        .generate_comments(false)
+        .generate_cstr(true)
+        .layout_tests(true)
+        .formatter(Formatter::None)
+        .parse_callbacks(Box::new(SharedTypes))
+        .generate()
+        .map_err(|error| explain(&error.to_string()))?;
+    Ok(syn::parse_file(&bindings.to_string())?.items)
+}
+
+fn explain(error: &str) -> String {
+    let remedy = if error.contains("file not found") {
+        "\nlibclang needs the C headers of this system and of a compiler.\n\
+         To mend it: install a C++ compiler (on Debian and Ubuntu: apt-get install g++), \
+         or name yours in CXX"
+    } else {
+        ""
+    };
+    format!("Could not read the CUDA headers: {}{remedy}", error.trim())
+}
+
+/// The names that `items` define.
+pub(crate) fn names(items: &[Item]) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    for item in items {
+        match item {
+            Item::Const(item) => names.extend([item.ident.to_string()]),
+            Item::Struct(item) => names.extend([item.ident.to_string()]),
+            Item::Type(item) => names.extend([item.ident.to_string()]),
+            Item::Union(item) => names.extend([item.ident.to_string()]),
+            Item::Use(item) => names.extend(new_name(&item.tree)),
+            Item::ForeignMod(block) => names.extend(block.items.iter().filter_map(|item| {
+                let ForeignItem::Fn(function) = item else { return None };
+                Some(function.sig.ident.to_string())
+            })),
+            _ => {}
+        }
+    }
+    names
+}
+
+fn new_name(tree: &UseTree) -> Option<String> {
+    match tree {
+        UseTree::Path(path) => new_name(&path.tree),
+        UseTree::Rename(rename) => Some(rename.rename.to_string()),
+        _ => None,
+    }
+}

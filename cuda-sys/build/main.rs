@@ -1,0 +1,97 @@
+//! Generates the bindings from the toolkit's headers, and links cudart.
+#![allow(unsafe_code)]
+
+mod headers;
+mod macros;
+mod table;
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::{env, fs};
+
+use cuda_sys_toolkit::{Search, Toolkit};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+/// One C library, which becomes one module.
+struct Library {
+    module: &'static str,
+    includes: &'static [&'static str],
+    /// The headers whose `#define`s belong to the library.
+    macro_headers: &'static [&'static str],
+    /// The C enum that its functions return.
+    status: &'static str,
+    /// Whether the linker, and not libloading, supplies its functions.
+    linked: bool,
+}
+
+const DRIVER: Library = Library {
+    module: "driver",
+    includes: &["cuda.h", "cudaProfiler.h"],
+    macro_headers: &["cuda.h"],
+    status: "cudaError_enum",
+    linked: false,
+};
+
+const RUNTIME: Library = Library {
+    module: "runtime",
+    includes: &["cuda_runtime.h", "cuda_profiler_api.h"],
+    macro_headers: &["cuda_runtime_api.h", "driver_types.h", "surface_types.h", "texture_types.h"],
+    status: "cudaError",
+    linked: true,
+};
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            error.to_string().lines().for_each(|line| println!("cargo::error={line}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run() -> Result<()> {
+    let search = Search::from_env();
+    search.rerun_if_changed();
+    let toolkit = search.toolkit()?;
+    let libclang = search.libclang()?;
+    // SAFETY: this script has one thread.
+    unsafe { libclang.select() };
+    // Only a libclang without headers of its own needs the compiler, and says so if it is absent.
+    let clang_args = search.host_compiler().map(|c| c.libclang_args()).unwrap_or_default();
+
+    let out_dir = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
+    let mut known = BTreeSet::new();
+    for library in [DRIVER, RUNTIME] {
+        let mut items = headers::read(&library, &toolkit, &clang_args, &known)?;
+        macros::recover(&mut items)?;
+        known.extend(headers::names(&items));
+        let file = table::generate(&library, items)?;
+        fs::write(out_dir.join(format!("{}.rs", library.module)), prettyplease::unparse(&file))?;
+    }
+
+    link(&toolkit)?;
+    println!("cargo::metadata=root={}", toolkit.root().display());
+    println!("cargo::metadata=include={}", toolkit.include_dir().display());
+    println!("cargo::metadata=lib_dir={}", toolkit.lib_dir().display());
+    println!("cargo::metadata=nvcc={}", toolkit.nvcc().display());
+    println!("cargo::metadata=version={}", toolkit.version().as_raw());
+    Ok(())
+}
+
+fn link(toolkit: &Toolkit) -> Result<()> {
+    let windows = env::var("CARGO_CFG_TARGET_OS")? == "windows";
+    let shared = env::var_os("CARGO_FEATURE_SHARED_CUDART").is_some();
+    let libraries = match (shared, windows) {
+        (true, true) => "dylib=cudart".to_owned(),
+        // The wheels have no unversioned libcudart.so.
+        (true, false) => format!("dylib:+verbatim=libcudart.so.{}", toolkit.version().major()),
+        (false, true) => "static=cudart_static".to_owned(),
+        (false, false) => "static=cudart_static dl rt pthread".to_owned(),
+    };
+    println!("cargo::rustc-link-search=native={}", toolkit.lib_dir().display());
+    libraries.split(' ').for_each(|library| println!("cargo::rustc-link-lib={library}"));
+    Ok(())
+}

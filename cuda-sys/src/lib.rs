@@ -1,0 +1,80 @@
+//! Raw bindings to CUDA, generated from the toolkit's headers when this crate is built.
+//!
+//! [`driver`] is `cuda.h` and [`runtime`] is `cuda_runtime.h`, each with its profiler header and
+//! under the C names. The name that a C programmer types, such as `cuMemAlloc`, calls the symbol
+//! that the header means by it. C enums are integer newtypes, since a driver may return values
+//! that the headers never saw. The headers' inline helpers, such as `make_float4`, are struct
+//! literals here.
+//!
+//! ```
+//! use cuda_sys::driver::*;
+//!
+//! // SAFETY: `cuInit` takes no pointers.
+//! match unsafe { cuInit(0) } {
+//!     CUDA_SUCCESS => println!("CUDA is ready"),
+//!     CUresult::MISSING_LIBRARY => println!("{}", TABLE.load().unwrap_err()),
+//!     other => println!("{:?}", other.name()),
+//! }
+//! ```
+//!
+//! Calls go through a [`Table`] that is filled on first use, so a program starts on a machine
+//! with no driver. A call that cannot be made returns a status of this crate's own,
+//! `MISSING_LIBRARY` or `MISSING_SYMBOL`, and never panics.
+//!
+//! # For build scripts
+//!
+//! A crate that depends on this one directly gets `DEP_CUDA_SYS_ROOT`, `DEP_CUDA_SYS_INCLUDE`,
+//! `DEP_CUDA_SYS_LIB_DIR`, `DEP_CUDA_SYS_NVCC` and `DEP_CUDA_SYS_VERSION` (13000 for 13.0).
+//!
+//! # Features
+//!
+//! `shared-cudart` links cudart as a shared library. The default is static.
+#![allow(unsafe_code)]
+
+mod loader;
+mod status;
+mod table;
+
+pub use table::{LoadError, Table};
+
+/// The driver API. libcuda is opened on first use and never unloaded.
+#[allow(missing_docs, missing_debug_implementations, nonstandard_style, clippy::all)]
+#[allow(clippy::undocumented_unsafe_blocks)]
+pub mod driver {
+    include!(concat!(env!("OUT_DIR"), "/driver.rs"));
+
+    const FILES: &[&str] = if cfg!(windows) {
+        &["nvcuda.dll"]
+    } else {
+        &["libcuda.so.1", "libcuda.so", "/usr/lib/wsl/lib/libcuda.so.1"]
+    };
+
+    /// The functions of this module.
+    pub static TABLE: crate::Table =
+        crate::Table::new("CUDA driver", &NAMES, &SLOTS, || crate::loader::open(FILES, &NAMES));
+
+    crate::status::status!(CUresult, STATUS_NAMES);
+}
+
+/// The runtime API, which calls the cudart that is linked into the program.
+///
+/// Handles that the two APIs share, such as streams and events, are the same Rust types.
+#[allow(missing_docs, missing_debug_implementations, nonstandard_style, clippy::all)]
+#[allow(clippy::undocumented_unsafe_blocks)]
+pub mod runtime {
+    use crate::driver::*;
+
+    include!(concat!(env!("OUT_DIR"), "/runtime.rs"));
+
+    /// The functions of this module.
+    pub static TABLE: crate::Table =
+        crate::Table::new("CUDA runtime", &NAMES, &SLOTS, || Ok(linked().to_vec()));
+
+    crate::status::status!(cudaError_t, STATUS_NAMES);
+
+    impl crate::table::Unavailable for cudaChannelFormatDesc {
+        fn because(_: crate::table::Missing) -> Self {
+            Self { f: cudaChannelFormatKindNone, ..Self::default() }
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! Finds, or fetches, the CUDA toolkit and the libclang that a build needs.
+//!
+//! ```no_run
+//! let toolkit = cuda_sys_toolkit::Search::from_env().toolkit()?;
+//! println!("CUDA {} in {}", toolkit.version(), toolkit.root().display());
+//! # Ok::<(), cuda_sys_toolkit::Error>(())
+//! ```
+
+mod error;
+mod fetch;
+mod host_compiler;
+mod libclang;
+mod search;
+mod toolkit;
+
+pub use error::Error;
+pub use host_compiler::HostCompiler;
+pub use libclang::Libclang;
+pub use search::Search;
+pub use toolkit::{Toolkit, Version};

@@ -1,0 +1,268 @@
+//! The order in which places are tried.
+
+use std::collections::HashMap;
+use std::env::{self, consts::ARCH, consts::EXE_SUFFIX};
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{fmt, fs};
+
+use crate::fetch::{self, Download};
+use crate::toolkit::without_links;
+use crate::{Error, HostCompiler, Libclang, Toolkit};
+
+/// A change to any of these can change what is found. `PATH` can too, but editors and
+/// terminals disagree about it, and each would rebuild after the other.
+const WATCHED: [&str; 6] =
+    ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX", "VIRTUAL_ENV", "LIBCLANG_PATH", "CUDA_SYS_CACHE"];
+
+const FETCH_REMEDY: &str = "set CUDA_SYS_FETCH=1 and build again, which downloads it with pip";
+
+/// The paths that one step of the search yields, or why it yields none.
+type Candidates = Result<Vec<PathBuf>, String>;
+type Step<'a> = (&'static str, &'a dyn Fn() -> Candidates);
+
+/// A search for build tools, steered by environment variables.
+pub struct Search {
+    variables: HashMap<OsString, OsString>,
+    system_root: PathBuf,
+    fetch: bool,
+}
+
+impl Search {
+    /// Reads this process's environment. Fetching is allowed if `CUDA_SYS_FETCH` is `1`.
+    pub fn from_env() -> Self {
+        let mut search =
+            Self { variables: env::vars_os().collect(), system_root: "/".into(), fetch: false };
+        // Windows spells it `Path`.
+        search.variables.extend(env::var_os("PATH").map(|path| ("PATH".into(), path)));
+        search.fetch = search.variable("CUDA_SYS_FETCH").is_some_and(|value| value == "1");
+        search
+    }
+
+    /// Allows or forbids downloading what is missing, whatever the environment says.
+    #[must_use]
+    pub fn fetch(mut self, allowed: bool) -> Self {
+        self.fetch = allowed;
+        self
+    }
+
+    /// Tells Cargo to rerun the calling build script when the search may end differently.
+    pub fn rerun_if_changed(&self) {
+        for name in WATCHED {
+            println!("cargo::rerun-if-env-changed={name}");
+        }
+    }
+
+    /// Finds the toolkit: `CUDA_HOME`, `CUDA_PATH`, nvcc on `PATH`, the system's folders, the
+    /// conda prefix, Python's NVIDIA wheels, the cache folder; and then a download, if allowed.
+    ///
+    /// A variable that names a wrong folder is an error, and ends the search.
+    pub fn toolkit(&self) -> Result<Toolkit, Error> {
+        for name in ["CUDA_HOME", "CUDA_PATH"] {
+            if let Some(root) = self.variable(name).map(Path::new) {
+                return Toolkit::open(root, name).map_err(|why| {
+                    Error::new(
+                        format!("{name} does not name a usable CUDA toolkit."),
+                        vec![format!("{}: {why}", root.display())],
+                        format!("correct {name}, or unset it and {FETCH_REMEDY}"),
+                    )
+                });
+            }
+        }
+        let mut refused = vec!["CUDA_HOME, CUDA_PATH: not set".to_owned()];
+        let steps: [Step<'_>; 5] = [
+            ("nvcc on PATH", &|| self.roots_of_nvcc()),
+            ("system folder", &|| Ok(self.system_toolkits())),
+            ("conda prefix", &|| Ok(vec![self.conda_prefix()?])),
+            ("Python's wheels", &|| self.in_python(fetch::TOOLKIT.inner)),
+            ("cache folder", &|| self.in_cache(&fetch::TOOLKIT)),
+        ];
+        if let Some(toolkit) = first_usable(&steps, Toolkit::open, &mut refused) {
+            return Ok(toolkit);
+        }
+        self.download(&fetch::TOOLKIT, Toolkit::open, refused)
+    }
+
+    /// Finds a libclang that loads: `LIBCLANG_PATH`, the system's folders, the conda prefix,
+    /// Python's `libclang` wheel, the cache folder; and then a download, if allowed.
+    pub fn libclang(&self) -> Result<Libclang, Error> {
+        if let Some(path) = self.variable("LIBCLANG_PATH").map(Path::new) {
+            return Libclang::open(path, "LIBCLANG_PATH").map_err(|why| {
+                Error::new(
+                    "LIBCLANG_PATH does not name a usable libclang.",
+                    vec![format!("{}: {why}", path.display())],
+                    format!("correct LIBCLANG_PATH, or unset it and {FETCH_REMEDY}"),
+                )
+            });
+        }
+        let mut refused = vec!["LIBCLANG_PATH: not set".to_owned()];
+        let in_conda = if cfg!(windows) { "Library/bin" } else { "lib" };
+        let steps: [Step<'_>; 4] = [
+            ("system folder", &|| Ok(self.system_libclangs())),
+            ("conda prefix", &|| Ok(vec![self.conda_prefix()?.join(in_conda)])),
+            ("Python's wheels", &|| self.in_python(fetch::LIBCLANG.inner)),
+            ("cache folder", &|| self.in_cache(&fetch::LIBCLANG)),
+        ];
+        if let Some(libclang) = first_usable(&steps, Libclang::open, &mut refused) {
+            return Ok(libclang);
+        }
+        self.download(&fetch::LIBCLANG, Libclang::open, refused)
+    }
+
+    /// Finds the C++ compiler that nvcc will call: `NVCC_CCBIN`, `CXX`, or the platform's own.
+    pub fn host_compiler(&self) -> Result<HostCompiler, Error> {
+        let named = ["NVCC_CCBIN", "CXX"].into_iter().find_map(|name| self.variable(name));
+        HostCompiler::open(named)
+    }
+
+    fn download<T>(
+        &self,
+        download: &Download,
+        open: fn(&Path, &'static str) -> Result<T, String>,
+        refused: Vec<String>,
+    ) -> Result<T, Error> {
+        let what = download.what;
+        if !self.fetch {
+            return Err(Error::new(format!("Found no usable {what}."), refused, FETCH_REMEDY));
+        }
+        let cannot = |why: String, remedy: &str| -> Error {
+            Error::new(
+                format!("Found no usable {what}, and cannot download one."),
+                vec![why],
+                remedy,
+            )
+        };
+        let cache = self.cache().map_err(|why| cannot(why, "set CUDA_SYS_CACHE to a folder"))?;
+        let python = self.python().map_err(|why| cannot(why, "install Python 3 with pip"))?;
+        let path = download.install(&python, &cache, &|path| open(path, "").map(drop))?;
+        open(&path, "cache folder").map_err(|why| cannot(why, "delete the cache folder"))
+    }
+
+    fn variable(&self, name: &str) -> Option<&OsStr> {
+        self.variables.get(OsStr::new(name)).map(OsString::as_os_str).filter(|v| !v.is_empty())
+    }
+
+    fn on_path(&self, program: &str) -> Option<PathBuf> {
+        env::split_paths(self.variable("PATH")?)
+            .map(|folder| folder.join(format!("{program}{EXE_SUFFIX}")))
+            .find(|file| file.is_file())
+    }
+
+    fn roots_of_nvcc(&self) -> Candidates {
+        let link = self.on_path("nvcc").ok_or("there is none")?;
+        let mut roots: Vec<PathBuf> = [&without_links(link.clone()), &link]
+            .iter()
+            .filter_map(|nvcc| Some(nvcc.parent()?.parent()?.to_owned()))
+            .collect();
+        roots.dedup();
+        Ok(roots)
+    }
+
+    fn system_toolkits(&self) -> Vec<PathBuf> {
+        if let Some(programs) = self.variable("ProgramFiles").map(Path::new) {
+            return newest_first(&programs.join("NVIDIA GPU Computing Toolkit/CUDA"), "v");
+        }
+        let mut roots = vec![self.system_root.join("usr/local/cuda")];
+        roots.extend(newest_first(&self.system_root.join("usr/local"), "cuda-"));
+        roots.push(self.system_root.join("opt/cuda"));
+        roots
+    }
+
+    fn system_libclangs(&self) -> Vec<PathBuf> {
+        if let Some(programs) = self.variable("ProgramFiles").map(Path::new) {
+            return vec![programs.join("LLVM/bin")];
+        }
+        let versioned = newest_first(&self.system_root.join("usr/lib"), "llvm-");
+        let multiarch = format!("usr/lib/{ARCH}-linux-gnu");
+        let plain = [multiarch.as_str(), "usr/lib64", "usr/lib", "usr/local/lib"];
+        let versioned = versioned.into_iter().map(|llvm| llvm.join("lib"));
+        versioned.chain(plain.map(|folder| self.system_root.join(folder))).collect()
+    }
+
+    fn conda_prefix(&self) -> Result<PathBuf, String> {
+        Ok(self.variable("CONDA_PREFIX").ok_or("CONDA_PREFIX is not set")?.into())
+    }
+
+    fn python(&self) -> Result<PathBuf, String> {
+        let names = if cfg!(windows) { ["python", "py"] } else { ["python3", "python"] };
+        let found = names.into_iter().find_map(|name| self.on_path(name));
+        found.ok_or_else(|| "there is no Python on PATH".into())
+    }
+
+    fn in_python(&self, inner: &str) -> Candidates {
+        let python = self.python()?;
+        let output = Command::new(&python)
+            .args(["-c", "import sys; print('\\n'.join(filter(None, sys.path)))"])
+            .output()
+            .map_err(|error| format!("{} does not run: {error}", python.display()))?;
+        let found: Vec<PathBuf> = String::from_utf8_lossy(&output.stdout)
+            .lines()
+            .map(|folder| Path::new(folder).join(inner))
+            .filter(|folder| folder.is_dir())
+            .collect();
+        if found.is_empty() {
+            return Err(format!("{} has no {inner} among its packages", python.display()));
+        }
+        Ok(found)
+    }
+
+    fn in_cache(&self, download: &Download) -> Candidates {
+        Ok(vec![download.path(&self.cache()?)])
+    }
+
+    fn cache(&self) -> Result<PathBuf, String> {
+        let under = |name: &str, tail: &str| Some(Path::new(self.variable(name)?).join(tail));
+        under("CUDA_SYS_CACHE", "")
+            .or_else(|| under("XDG_CACHE_HOME", "cuda-sys"))
+            .or_else(|| under("LOCALAPPDATA", "cuda-sys"))
+            .or_else(|| under("HOME", ".cache/cuda-sys"))
+            .ok_or_else(|| "neither CUDA_SYS_CACHE nor HOME is set".into())
+    }
+}
+
+// The environment may hold secrets, so it is left out.
+impl fmt::Debug for Search {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Search").field("fetch", &self.fetch).finish_non_exhaustive()
+    }
+}
+
+fn first_usable<T>(
+    steps: &[Step<'_>],
+    open: fn(&Path, &'static str) -> Result<T, String>,
+    refused: &mut Vec<String>,
+) -> Option<T> {
+    for (origin, candidates) in steps {
+        let paths = candidates().unwrap_or_else(|why| {
+            refused.push(format!("{origin}: {why}"));
+            Vec::new()
+        });
+        for path in paths {
+            match open(&path, origin) {
+                Ok(found) => return Some(found),
+                Err(why) => refused.push(format!("{origin} {}: {why}", path.display())),
+            }
+        }
+    }
+    None
+}
+
+/// The entries of `folder` that start with `prefix`, ordered by the numbers in their names.
+pub(crate) fn newest_first(folder: &Path, prefix: &str) -> Vec<PathBuf> {
+    let mut found: Vec<(Vec<u32>, PathBuf)> = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| {
+            let name = entry.file_name();
+            let parts = name.to_str()?.strip_prefix(prefix)?.split(|c: char| !c.is_ascii_digit());
+            Some((parts.filter_map(|part| part.parse().ok()).collect(), entry.path()))
+        })
+        .collect();
+    found.sort();
+    found.into_iter().rev().map(|(_, path)| path).collect()
+}
+
+#[cfg(all(test, unix))]
+mod tests;

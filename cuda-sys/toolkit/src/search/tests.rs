@@ -1,0 +1,184 @@
+//! Searches of made-up machines, each in a folder of its own.
+
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::sync::{Mutex, MutexGuard};
+
+use super::*;
+
+struct Machine {
+    folder: tempfile::TempDir,
+    search: Search,
+    // A script cannot be run while a child forked by another test holds it open for writing.
+    _alone: MutexGuard<'static, ()>,
+}
+
+impl Machine {
+    fn bare() -> Self {
+        static ALONE: Mutex<()> = Mutex::new(());
+        let _alone = ALONE.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let folder = tempfile::Builder::new().prefix("a machine ").tempdir().unwrap();
+        let search =
+            Search { variables: HashMap::new(), system_root: folder.path().into(), fetch: false };
+        let mut machine = Self { folder, search, _alone };
+        machine.set("HOME", "home");
+        machine.set("PATH", "bin");
+        machine
+    }
+
+    fn at(&self, path: &str) -> PathBuf {
+        self.folder.path().join(path)
+    }
+
+    fn set(&mut self, name: &str, path: &str) {
+        self.search.variables.insert(name.into(), self.at(path).into());
+    }
+
+    fn write(&self, path: &str, text: &str) {
+        fs::create_dir_all(self.at(path).parent().unwrap()).unwrap();
+        fs::write(self.at(path), text).unwrap();
+        fs::set_permissions(self.at(path), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+
+    fn toolkit(&self, root: &str, base: &str, version: u32) {
+        let define = format!("#define CUDA_VERSION {version}\r\n");
+        for header in ["cuda.h", "cuda_runtime.h", "cudaProfiler.h", "crt/host_config.h"] {
+            self.write(&format!("{root}/{base}/include/{header}"), &define);
+        }
+        self.write(&format!("{root}/{base}/lib/libcudart_static.a"), "");
+        self.write(&format!("{root}/bin/nvcc"), "");
+    }
+
+    /// A Python whose pip runs `script` with `$target` set, and counts its runs in `pip.log`.
+    fn python(&self, script: &str) {
+        let here = self.folder.path().display();
+        self.write(
+            "bin/python3",
+            &format!(
+                "#!/bin/sh\ncd '{here}'\n[ \"$1\" = -c ] && echo '{here}/site' && exit\n\
+                 echo \"$@\" >> pip.log\nfor target; do :; done\n{script}\n"
+            ),
+        );
+    }
+
+    fn cached(&self) -> Vec<PathBuf> {
+        let all = newest_first(&self.at("home/.cache/cuda-sys"), "");
+        all.into_iter().filter(|path| path.is_dir()).collect()
+    }
+}
+
+#[test]
+fn no_headers_anywhere_lists_every_place_and_the_remedy() {
+    let machine = Machine::bare();
+    machine.toolkit("usr/local/cuda-11.8", "", 11080);
+    machine.write("opt/cuda/readme", "");
+    let text = machine.search.toolkit().unwrap_err().to_string();
+    for part in [
+        "CUDA_HOME, CUDA_PATH: not set",
+        "nvcc on PATH: there is none",
+        "usr/local/cuda: no such folder",
+        "it is CUDA 11.8, and the oldest supported is 12.4",
+        "opt/cuda: it has no include/cuda.h",
+        "CONDA_PREFIX is not set",
+        "there is no Python on PATH",
+        ".cache/cuda-sys",
+        "CUDA_SYS_FETCH=1",
+    ] {
+        assert!(text.contains(part), "no `{part}` in:\n{text}");
+    }
+}
+
+#[test]
+fn no_libclang_names_it_and_the_remedy() {
+    let machine = Machine::bare();
+    machine.write("usr/lib/llvm-14/lib/libclang-cpp.so.14", "");
+    machine.write("usr/lib/llvm-15/lib/libclang-15.so.1", "not a library");
+    let text = machine.search.libclang().unwrap_err().to_string();
+    for part in [
+        "no usable libclang",
+        "llvm-14/lib: it holds no libclang",
+        "llvm-15/lib: it does not load",
+        "CUDA_SYS_FETCH=1",
+    ] {
+        assert!(text.contains(part), "no `{part}` in:\n{text}");
+    }
+}
+
+#[test]
+fn places_are_tried_in_the_documented_order() {
+    let mut machine = Machine::bare();
+    let next = |machine: &Machine, root: &str, base: &str| {
+        machine.toolkit(root, base, 13000);
+        assert_eq!(machine.search.toolkit().unwrap().root(), machine.at(root));
+    };
+    next(&machine, "home/.cache/cuda-sys/cuda-13.0.88/nvidia/cu13", "");
+    machine.python("exit 1");
+    next(&machine, "site/nvidia/cu13", "");
+    machine.set("CONDA_PREFIX", "conda");
+    next(&machine, "conda", &format!("targets/{ARCH}-linux"));
+    next(&machine, "usr/local/cuda-12.9", "");
+    next(&machine, "usr/local/cuda-12.10", "");
+    next(&machine, "usr/local/cuda", "");
+    symlink(machine.at("linked/bin/nvcc"), machine.at("bin/nvcc")).unwrap();
+    next(&machine, "linked", "");
+    machine.set("CUDA_PATH", "path");
+    next(&machine, "path", "");
+    machine.set("CUDA_HOME", "named");
+    next(&machine, "named", "");
+}
+
+#[test]
+fn a_wrong_explicit_path_does_not_fall_through() {
+    let mut machine = Machine::bare();
+    machine.toolkit("usr/local/cuda", "", 13000);
+    machine.toolkit("half", "", 13000);
+    fs::remove_file(machine.at("half/bin/nvcc")).unwrap();
+    machine.set("CUDA_HOME", "half");
+    let text = machine.search.toolkit().unwrap_err().to_string();
+    assert!(text.contains("CUDA_HOME") && text.contains("no bin/nvcc"), "{text}");
+}
+
+#[test]
+fn nothing_is_downloaded_unless_allowed() {
+    let machine = Machine::bare();
+    machine.python("exit 0");
+    assert!(machine.search.toolkit().is_err());
+    assert!(!machine.at("pip.log").exists());
+}
+
+#[test]
+fn builds_that_race_download_once_with_hashes_required() {
+    let mut machine = Machine::bare();
+    machine.search.fetch = true;
+    machine.toolkit("wheel/nvidia/cu13", "", 13000);
+    machine.python("sleep 0.2; cp -r wheel/nvidia \"$target\"");
+    let search = &machine.search;
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| assert_eq!(search.toolkit().unwrap().version().to_string(), "13.0"));
+        }
+    });
+    let log = fs::read_to_string(machine.at("pip.log")).unwrap();
+    assert_eq!(log.lines().count(), 1);
+    assert!(log.contains("--require-hashes"));
+}
+
+#[test]
+fn a_failed_download_leaves_nothing_and_quotes_pip() {
+    let mut machine = Machine::bare();
+    machine.search.fetch = true;
+    machine.toolkit("wheel/nvidia/cu13", "", 13000);
+    machine.python("cp -r wheel/nvidia \"$target\"; echo 'hash mismatch' >&2; exit 1");
+    assert!(machine.search.toolkit().unwrap_err().to_string().contains("hash mismatch"));
+    assert_eq!(machine.cached(), Vec::<PathBuf>::new());
+}
+
+#[test]
+fn a_damaged_cache_is_replaced() {
+    let mut machine = Machine::bare();
+    machine.search.fetch = true;
+    machine.toolkit("wheel/nvidia/cu13", "", 13000);
+    machine.python("cp -r wheel/nvidia \"$target\"");
+    fs::remove_file(machine.search.toolkit().unwrap().nvcc()).unwrap();
+    assert!(machine.search.toolkit().unwrap().nvcc().is_file());
+    assert_eq!(machine.cached().len(), 1);
+}

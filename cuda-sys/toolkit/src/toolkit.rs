@@ -1,0 +1,134 @@
+//! Recognises a toolkit in a folder, whichever way it was installed.
+
+use std::env::consts::{ARCH, EXE_SUFFIX};
+use std::path::{Path, PathBuf};
+use std::{fmt, fs};
+
+const OLDEST: Version = Version(12040);
+const CUDART_STATIC: [&str; 2] = ["libcudart_static.a", "cudart_static.lib"];
+
+/// Installers that split the toolkit put these in four different packages.
+const HEADERS: [&str; 4] = ["cuda.h", "cuda_runtime.h", "cudaProfiler.h", "crt/host_config.h"];
+
+/// A CUDA version. It prints as `13.0`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(u32);
+
+impl Version {
+    /// From the form of `CUDA_VERSION`: 13000 is 13.0, and 12040 is 12.4.
+    pub const fn from_raw(raw: u32) -> Self {
+        Self(raw)
+    }
+
+    /// In the form of `CUDA_VERSION`.
+    pub const fn as_raw(self) -> u32 {
+        self.0
+    }
+
+    /// The 13 of 13.0.
+    pub const fn major(self) -> u32 {
+        self.0 / 1000
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.major(), self.0 % 1000 / 10)
+    }
+}
+
+/// A toolkit with headers, a static cudart and nvcc.
+#[derive(Clone, Debug)]
+pub struct Toolkit {
+    root: PathBuf,
+    include_dir: PathBuf,
+    lib_dir: PathBuf,
+    nvcc: PathBuf,
+    version: Version,
+    origin: &'static str,
+}
+
+impl Toolkit {
+    /// Reads the toolkit under `root`, or says why there is none.
+    pub(crate) fn open(root: &Path, origin: &'static str) -> Result<Self, String> {
+        if !root.is_dir() {
+            return Err("no such folder".into());
+        }
+        let target = if ARCH == "aarch64" { "sbsa" } else { ARCH };
+        let bases = [
+            root.join(format!("targets/{target}-linux")),
+            root.join(format!("targets/{ARCH}-linux")),
+            root.to_owned(),
+            root.join("Library"),
+        ];
+        let find = |folders: &[&str], files: &[&str]| -> Option<PathBuf> {
+            let mut candidates =
+                bases.iter().flat_map(|base| folders.iter().map(|folder| base.join(folder)));
+            candidates.find(|folder| files.iter().any(|file| folder.join(file).is_file()))
+        };
+
+        let include_dir = find(&["include"], &["cuda.h"]).ok_or("it has no include/cuda.h")?;
+        let version = read_version(&include_dir.join("cuda.h"))?;
+        if version < OLDEST {
+            return Err(format!("it is CUDA {version}, and the oldest supported is {OLDEST}"));
+        }
+        if let Some(header) = HEADERS.iter().find(|header| !include_dir.join(header).is_file()) {
+            return Err(format!("it has cuda.h but no {header}"));
+        }
+        let multiarch = format!("lib/{ARCH}-linux-gnu");
+        let lib_dir = find(&["lib64", "lib", "lib/x64", &multiarch], &CUDART_STATIC)
+            .ok_or("it has headers but no static cudart")?;
+        // Not `bases`: conda's nvcc works only from the prefix's own `bin`.
+        let nvcc = ["bin", "Library/bin"]
+            .iter()
+            .map(|bin| root.join(bin).join(format!("nvcc{EXE_SUFFIX}")))
+            .find(|nvcc| nvcc.is_file())
+            .ok_or("it has headers but no bin/nvcc")?;
+        let nvcc = without_links(nvcc);
+        Ok(Self { root: root.to_owned(), include_dir, lib_dir, nvcc, version, origin })
+    }
+
+    /// The folder that `CUDA_HOME` would name.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// The folder that holds `cuda.h`.
+    pub fn include_dir(&self) -> &Path {
+        &self.include_dir
+    }
+
+    /// The folder that holds cudart.
+    pub fn lib_dir(&self) -> &Path {
+        &self.lib_dir
+    }
+
+    /// The compiler itself, never a link to it.
+    pub fn nvcc(&self) -> &Path {
+        &self.nvcc
+    }
+
+    /// The version of the headers.
+    pub fn version(&self) -> Version {
+        self.version
+    }
+
+    /// Which step of the search found it, in words.
+    pub fn origin(&self) -> &str {
+        self.origin
+    }
+}
+
+/// nvcc finds its own parts relative to the path that it was called by.
+pub(crate) fn without_links(nvcc: PathBuf) -> PathBuf {
+    if nvcc.is_symlink() { fs::canonicalize(&nvcc).unwrap_or(nvcc) } else { nvcc }
+}
+
+fn read_version(header: &Path) -> Result<Version, String> {
+    let bytes = fs::read(header).map_err(|error| format!("its cuda.h is unreadable: {error}"))?;
+    String::from_utf8_lossy(&bytes)
+        .lines()
+        .find_map(|line| line.strip_prefix("#define CUDA_VERSION")?.trim().parse().ok())
+        .map(Version)
+        .ok_or_else(|| "its cuda.h defines no CUDA_VERSION".into())
+}

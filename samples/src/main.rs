@@ -1,0 +1,39 @@
+//! Runs the samples, each in a process of its own.
+
+mod runner;
+mod samples;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Runs every sample, or the one named. Each checks its own result.
+#[derive(Debug, Parser)]
+#[command(version)]
+struct Cli {
+    /// List the samples, and run none
+    #[arg(long)]
+    list: bool,
+
+    /// Fail if there is no usable GPU
+    #[arg(long)]
+    require_gpu: bool,
+
+    /// Run the sample in this process, as a debugger or a profiler may need
+    #[arg(long, requires = "name")]
+    in_process: bool,
+
+    /// The sample to run
+    name: Option<String>,
+
+    /// Its arguments
+    args: Vec<OsString>,
+}
+
+fn main() -> ExitCode {
+    runner::main(&Cli::parse()).unwrap_or_else(|error| {
+        eprintln!("{error:#}");
+        ExitCode::FAILURE
+    })
+}

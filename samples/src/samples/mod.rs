@@ -1,0 +1,81 @@
+//! The list of samples, and the little that they share.
+#![allow(unsafe_code)]
+
+mod async_api;
+mod bandwidth;
+mod checksum;
+mod device_query;
+mod driver_api;
+mod runtime_api;
+
+use std::fmt;
+use std::path::Path;
+
+use anyhow::Result;
+
+pub(crate) struct Sample {
+    pub(crate) name: &'static str,
+    pub(crate) about: &'static str,
+    pub(crate) run: Run,
+}
+
+pub(crate) enum Run {
+    Plain(fn() -> Result<()>),
+    WithFile(fn(Option<&Path>) -> Result<()>),
+}
+
+pub(crate) const ALL: &[Sample] = &[
+    Sample {
+        name: "runtime-api",
+        about: "a linked kernel, through raw runtime calls and then through the safe layer",
+        run: Run::Plain(runtime_api::run),
+    },
+    Sample {
+        name: "driver-api",
+        about: "a kernel from a PTX file, in a context of its own",
+        run: Run::Plain(driver_api::run),
+    },
+    Sample {
+        name: "async-api",
+        about: "the CPU goes on working while the GPU copies and computes",
+        run: Run::Plain(async_api::run),
+    },
+    Sample {
+        name: "device-query",
+        about: "what each GPU is and can do",
+        run: Run::Plain(device_query::run),
+    },
+    Sample {
+        name: "bandwidth",
+        about: "copy speed by size, direction and kind of memory",
+        run: Run::Plain(bandwidth::run),
+    },
+    Sample {
+        name: "checksum",
+        about: "sums a file of any size on the GPU (by default, this program)",
+        run: Run::WithFile(checksum::run),
+    },
+];
+
+impl Sample {
+    pub(crate) fn usage(&self) -> String {
+        match self.run {
+            Run::Plain(_) => self.name.into(),
+            Run::WithFile(_) => format!("{} [FILE]", self.name),
+        }
+    }
+}
+
+/// The error of a sample that cannot run here, with the reason.
+#[derive(Debug)]
+pub(crate) struct Skip(&'static str);
+
+impl fmt::Display for Skip {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
+}
+
+fn spaced(values: &[i32]) -> String {
+    values.iter().map(i32::to_string).collect::<Vec<_>>().join(" ")
+}

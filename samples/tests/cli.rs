@@ -1,0 +1,71 @@
+//! Runs the `cuda-samples` program as a user would.
+
+use std::env;
+use std::process::Command;
+
+/// A bundle names its own copy of the program.
+fn samples() -> Command {
+    Command::new(env::var_os("CUDA_SAMPLES").unwrap_or(env!("CARGO_BIN_EXE_cuda-samples").into()))
+}
+
+fn run(command: &mut Command) -> (bool, String) {
+    let output = command.output().unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[track_caller]
+fn assert_says(command: &mut Command, succeeds: bool, parts: &[&str]) {
+    let (succeeded, text) = run(command);
+    assert!(succeeded == succeeds && parts.iter().all(|part| text.contains(part)), "{text}");
+}
+
+#[test]
+fn the_list_names_every_sample() {
+    let names =
+        ["runtime-api", "driver-api", "async-api", "device-query", "bandwidth", "checksum [FILE]"];
+    assert_says(samples().arg("--list"), true, &names);
+}
+
+#[test]
+fn wrong_names_and_arguments_are_explained() {
+    assert_says(samples().arg("nope"), false, &["no sample `nope`", "driver-api"]);
+    assert_says(samples().args(["bandwidth", "x"]), false, &["Too many arguments"]);
+}
+
+#[test]
+fn a_missing_gpu_is_one_sentence_and_a_failure() {
+    let (succeeded, text) = run(samples().arg("--require-gpu").env("CUDA_VISIBLE_DEVICES", ""));
+    assert!(!succeeded && text.starts_with("The samples need an NVIDIA GPU"), "{text}");
+    assert_eq!(text.lines().count(), 1);
+}
+
+#[test]
+#[ignore = "needs a real GPU"]
+fn the_small_samples_print_their_values() {
+    let counted = |from: i32| (from..from + 16).map(|n| format!(" {n}")).collect::<String>() + "\n";
+    let closing = "1 passed, 0 failed, 0 skipped\n";
+    assert_says(samples().arg("runtime-api"), true, &[&counted(0), &counted(1), closing]);
+    assert_says(samples().arg("driver-api"), true, &["devices: ", &counted(5), closing]);
+}
+
+#[test]
+#[ignore = "needs a real GPU"]
+fn a_skip_gives_its_reason() {
+    let parts = ["skipped: CUDA_LAUNCH_BLOCKING", "0 passed, 0 failed, 1 skipped"];
+    assert_says(samples().arg("async-api").env("CUDA_LAUNCH_BLOCKING", "1"), true, &parts);
+}
+
+#[test]
+#[ignore = "needs a real GPU"]
+fn checksum_takes_files_of_any_size_and_reports_unreadable_ones() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("some data");
+    let parts = ["cannot read", "some data", "0 passed, 1 failed"];
+    assert_says(samples().arg("checksum").arg(&file), false, &parts);
+    assert_says(samples().arg("checksum").arg(folder.path()), false, &["cannot read"]);
+    for len in [0_u64, 1, (32 << 20) + 5] {
+        std::fs::write(&file, vec![3; len as usize]).unwrap();
+        let expected = format!("{len} bytes\nGPU: {:016x}", 3 * len * (len + 1) / 2);
+        assert_says(samples().arg("checksum").arg(&file), true, &[&expected]);
+    }
+}

@@ -1,0 +1,61 @@
+//! What the integration tests share.
+#![allow(unsafe_code)]
+
+mod child;
+
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+
+use cuda_safe::{Context, Device, Launch, Stream};
+
+pub use self::child::{in_child, in_child_with};
+
+/// The kernels of kernels/probes.cu.
+pub mod kernels {
+    include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
+
+    /// The same kernels, to load at run time.
+    pub const PTX: &str = include_str!(concat!(env!("OUT_DIR"), "/probes.ptx"));
+}
+
+/// Long enough for the host to run far ahead, so that a missing wait shows.
+pub const STALL_MS: u32 = 150;
+
+/// A context and two streams, for one test at a time: some driver calls wait for the whole
+/// device, which would hide another test's races.
+#[derive(Debug)]
+pub struct Gpu {
+    /// The first stream.
+    pub a: Stream,
+    /// The second stream.
+    pub b: Stream,
+    /// The primary context.
+    pub ctx: Context,
+    _alone: MutexGuard<'static, ()>,
+}
+
+/// Waits for its turn on the GPU.
+pub fn gpu() -> Gpu {
+    static ALONE: Mutex<()> = Mutex::new(());
+    static START: Once = Once::new();
+    let _alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
+    START.call_once(|| {
+        // Loading a kernel at its first launch would wait for the device, and so hide races.
+        // SAFETY: only CUDA reads the environment without Rust's lock, and it has not started.
+        unsafe { std::env::set_var("CUDA_MODULE_LOADING", "EAGER") };
+        cuda_safe::set_drop_hook(|error| {
+            eprintln!("a destructor failed: {error}");
+            std::process::abort();
+        });
+    });
+    // The runtime's reference keeps the context from being started anew for each test.
+    cuda_safe::runtime::set_current_device(Device::new(0).unwrap()).unwrap();
+    let ctx = Context::primary(0).unwrap();
+    ctx.synchronize().unwrap();
+    Gpu { a: ctx.new_stream().unwrap(), b: ctx.new_stream().unwrap(), ctx, _alone }
+}
+
+/// Holds back later work on `stream` for [`STALL_MS`].
+pub fn stall(stream: &Stream) {
+    // SAFETY: the kernel touches no memory.
+    unsafe { kernels::delay(stream, Launch::new(1, 1), STALL_MS) }.unwrap();
+}

@@ -1,0 +1,7 @@
+//! Tests of building: they run Cargo and nvcc, and need no GPU.
+#![cfg(target_os = "linux")]
+
+mod consumer;
+mod fatbin;
+mod misuse;
+mod toolchain;

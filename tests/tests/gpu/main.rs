@@ -1,0 +1,37 @@
+//! Tests that make CUDA calls. They need neither Cargo nor a toolkit, so they go in the bundle.
+#![allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
+
+mod contexts;
+mod copies;
+mod errors;
+mod launches;
+mod no_driver;
+mod ordering;
+mod overlap;
+mod raw;
+mod streams;
+mod sys;
+mod views;
+
+use cuda_safe::{ErrorKind, Launch, Result};
+
+fn one() -> Launch {
+    Launch::new(1, 1)
+}
+
+fn random_bytes(len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::fill(&mut bytes);
+    bytes
+}
+
+/// Asserts a refusal that says `words` and points at the calling test's own line.
+#[track_caller]
+fn assert_refused<T>(outcome: Result<T>, words: &str) {
+    let error = outcome.err().expect("the call should have failed");
+    let here = std::panic::Location::caller();
+    assert_eq!(error.kind(), ErrorKind::InvalidArgument, "{error}");
+    assert!(error.to_string().contains(words), "no `{words}` in: {error}");
+    assert_eq!(error.location().file(), here.file(), "{error}");
+    assert!(error.location().line().abs_diff(here.line()) <= 3, "{error}");
+}

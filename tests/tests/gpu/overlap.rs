@@ -1,0 +1,99 @@
+//! What must *not* wait. Each test stalls one stream, and finds it still busy at the end.
+
+use cuda_safe::Stream;
+use cuda_tests::{Gpu, STALL_MS, gpu, kernels, stall};
+
+use crate::one;
+
+#[track_caller]
+fn assert_busy(stream: &Stream) {
+    assert!(!stream.is_done().unwrap(), "something waited for the stalled stream");
+}
+
+/// The first copies pin memory, which is slow.
+fn warm() -> Gpu {
+    let gpu = gpu();
+    for stream in [&gpu.a, &gpu.b] {
+        stream.download(&stream.upload(&[0]).unwrap()).unwrap();
+    }
+    gpu
+}
+
+#[test]
+#[ignore = "needs a real GPU"]
+fn queueing_work_and_dropping_buffers_never_blocks_the_host() {
+    let gpu = warm();
+    let mut pinned = gpu.ctx.pinned::<i32>(1024).unwrap();
+    let mut y = gpu.b.zeros::<i32>(1024).unwrap();
+    stall(&gpu.a);
+    let x = gpu.a.upload(&[3; 1024]).unwrap();
+    gpu.b.copy(&x, &mut y).unwrap();
+    gpu.b.copy(&y, &mut pinned).unwrap();
+    drop((x, y));
+    assert_busy(&gpu.a);
+    assert_eq!(pinned.read().unwrap(), [3; 1024]);
+}
+
+#[test]
+#[ignore = "needs a real GPU"]
+fn readers_do_not_wait_for_each_other() {
+    let gpu = warm();
+    let weights = gpu.b.upload(&[1; 64]).unwrap();
+    let mut pinned = gpu.ctx.pinned::<i32>(64).unwrap();
+    let mut copy = gpu.a.zeros::<i32>(64).unwrap();
+    gpu.b.copy(&weights, &mut pinned).unwrap();
+    gpu.b.synchronize().unwrap();
+    stall(&gpu.a);
+    gpu.a.copy(&weights, &mut copy).unwrap();
+    gpu.a.copy(&pinned, &mut copy).unwrap();
+    assert_eq!(pinned.read().unwrap(), [1; 64]);
+    let mut first = gpu.b.zeros::<i32>(1).unwrap();
+    let table = gpu.b.upload(&[weights.as_raw()]).unwrap();
+    unsafe { kernels::gather(&gpu.b, one().reads(&weights), &table, &mut first) }.unwrap();
+    gpu.b.synchronize().unwrap();
+    assert_busy(&gpu.a);
+}
+
+#[test]
+#[ignore = "needs a real GPU"]
+fn disjoint_views_are_written_at_once() {
+    let gpu = warm();
+    let mut x = gpu.a.zeros::<i32>(2).unwrap();
+    let (left, right) = x.split_at_mut(1).unwrap();
+    unsafe {
+        kernels::delayed_store(&gpu.a, one(), left, 1, STALL_MS).unwrap();
+        kernels::delayed_store(&gpu.b, one(), right, 2, 0).unwrap();
+    }
+    gpu.b.synchronize().unwrap();
+    assert_busy(&gpu.a);
+    assert_eq!(gpu.b.download(&x).unwrap(), [1, 2]);
+}
+
+#[test]
+#[ignore = "needs a real GPU"]
+fn a_buffer_that_changes_hands_does_not_wait_for_later_unrelated_work() {
+    let gpu = warm();
+    let mut x = gpu.a.zeros::<i32>(1).unwrap();
+    unsafe {
+        kernels::delayed_store(&gpu.b, one(), &mut x, 1, 0).unwrap();
+        kernels::delayed_store(&gpu.a, one(), &mut x, 2, 0).unwrap();
+        stall(&gpu.a);
+        kernels::delayed_store(&gpu.b, one(), &mut x, 3, 0).unwrap();
+    }
+    gpu.b.synchronize().unwrap();
+    assert_busy(&gpu.a);
+}
+
+#[test]
+#[ignore = "needs a real GPU"]
+fn a_reused_pinned_buffer_does_not_wait_for_later_unrelated_work() {
+    let gpu = warm();
+    let mut pinned = gpu.ctx.pinned::<i32>(1).unwrap();
+    let mut x = gpu.a.zeros::<i32>(1).unwrap();
+    gpu.a.copy(&pinned, &mut x).unwrap();
+    pinned.write().unwrap()[0] = 1;
+    gpu.a.copy(&pinned, &mut x).unwrap();
+    stall(&gpu.a);
+    pinned.write().unwrap()[0] = 2;
+    assert_busy(&gpu.a);
+}

@@ -1,0 +1,119 @@
+//! `cargo xtask`. It needs no toolkit to build, so it runs when nothing else does.
+
+mod bundle;
+mod doctor;
+mod gpu;
+
+use std::env;
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context as _, Result, bail};
+use clap::Parser;
+use cuda_sys_toolkit::Search;
+
+/// Builds and runs the parts of this workspace.
+#[derive(Debug, Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run the samples: [--list] [--require-gpu] [NAME [ARGS]]
+    #[command(disable_help_flag = true)]
+    Samples {
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<OsString>,
+    },
+    /// Run every test, those that need a GPU too if there is one
+    Test {
+        /// Only tests whose names contain this
+        filter: Option<String>,
+    },
+    /// Run the benchmarks, and print each one's ratio to the raw call
+    Bench {
+        /// Only benchmarks whose names match this
+        filter: Option<String>,
+    },
+    /// Download the CUDA toolkit and libclang, if they are missing
+    Setup,
+    /// Report on the toolkit, libclang, the C++ compiler, the driver and the GPUs
+    Doctor,
+    /// Write target/bundle, for a GPU machine with no Rust
+    Bundle,
+}
+
+fn main() -> ExitCode {
+    match run(Task::parse()) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// `false` means that the task failed, and has said so itself.
+fn run(task: Task) -> Result<bool> {
+    match task {
+        Task::Samples { args } => {
+            // From the user's own folder, since the arguments may name files.
+            succeeds(
+                cargo("run")?.args(["--release", "--package", "cuda-samples", "--"]).args(args),
+            )
+        }
+        Task::Test { filter } => {
+            let mut test = cargo("test")?;
+            test.args(["--workspace", "--no-fail-fast", "--"]).args(filter);
+            match gpu::probe() {
+                Ok(_) => _ = test.arg("--include-ignored"),
+                Err(why) => eprintln!("Tests that need a real GPU will be ignored: {why}."),
+            }
+            succeeds(&mut test)
+        }
+        Task::Bench { filter } => {
+            if let Err(why) = gpu::probe() {
+                bail!("The benchmarks need an NVIDIA GPU: {why}.");
+            }
+            succeeds(
+                cargo("bench")?.args(["--package", "cuda-safe", "--benches", "--"]).args(filter),
+            )
+        }
+        Task::Setup => {
+            let search = Search::from_env().fetch(true);
+            let (toolkit, libclang) = (search.toolkit()?, search.libclang()?);
+            println!("CUDA {} is in {}", toolkit.version(), toolkit.root().display());
+            println!("libclang is {}", libclang.path().display());
+            Ok(true)
+        }
+        Task::Doctor => Ok(doctor::report()),
+        Task::Bundle => bundle::write().map(|()| true),
+    }
+}
+
+fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("xtask lies inside the workspace")
+}
+
+/// A Cargo command for this workspace. Whatever is missing is fetched first, where the user sees
+/// it happen; a build script would do it in silence.
+fn cargo(subcommand: &str) -> Result<Command> {
+    let search = Search::from_env();
+    search.toolkit()?;
+    search.libclang()?;
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.arg(subcommand).arg("--manifest-path").arg(workspace().join("Cargo.toml"));
+    // `cargo run` has set these for xtask. Build scripts that watch them would run again.
+    for (name, _) in env::vars_os() {
+        if name
+            .to_str()
+            .is_some_and(|n| n.starts_with("CARGO_PKG_") || n.starts_with("CARGO_MANIFEST_"))
+        {
+            command.env_remove(name);
+        }
+    }
+    Ok(command)
+}
+
+fn succeeds(command: &mut Command) -> Result<bool> {
+    Ok(command.status().context("cannot run Cargo")?.success())
+}
