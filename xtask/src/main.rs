@@ -17,7 +17,7 @@ use cuda_sys_toolkit::Search;
 #[derive(Debug, Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Run the samples: [--list] [--require-gpu] [NAME [ARGS]]
+    /// Run all samples or one; `samples --help` has the options
     #[command(disable_help_flag = true)]
     Samples {
         #[arg(allow_hyphen_values = true)]
