@@ -4,5 +4,7 @@ use cuda_kernels_build::Build;
 
 fn main() {
     Build::new().file("kernels/probes.cu").compile("kernels");
-    Build::new().file("kernels/probes.cu").compile_ptx();
+    let mut loaded = Build::new();
+    loaded.file("kernels/probes.cu").file("kernels/ordinary.cu").file("kernels/libraries.cu");
+    loaded.file("../samples/kernels/add_five.cu").compile_ptx();
 }

@@ -8,7 +8,8 @@ use crate::{Code, Error, Result};
 /// Turns a raw driver or runtime call into a [`Result`](crate::Result), as `checkCudaErrors` does
 /// in C. The error names the function, the code, and this file and line.
 ///
-/// ```no_run
+/// ```
+/// # cuda_sim::install_if_no_gpu();
 /// use cuda_safe::{check, sys::runtime::cudaGetDeviceCount};
 ///
 /// let mut count = 0;

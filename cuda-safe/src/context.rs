@@ -15,7 +15,7 @@ use crate::staging::BlockPool;
 use crate::{Attribute, Device, Error, Result, compat, lock};
 
 /// The primary contexts in use, so that all who ask for one share its staging memory.
-static PRIMARIES: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
+static PRIMARIES: Mutex<Vec<(Device, Weak<Shared>)>> = Mutex::new(Vec::new());
 
 /// The owner of a GPU's streams, memory and modules. It lives as long as any of them, and a clone
 /// is the same context.
@@ -46,7 +46,7 @@ impl Device {
     #[track_caller]
     pub fn new_context(self) -> Result<Context> {
         let has_pools = self.has_pools()?;
-        let raw = compat::create_context(self.0)?;
+        let raw = compat::create_context(self.as_raw())?;
         let ctx = Context::wrap(raw, self, false, has_pools, Ownership::owned());
         pop()?;
         Ok(ctx)
@@ -63,10 +63,10 @@ impl Device {
         let (mut flags, mut active, mut primary) = (0, 0, ptr::null_mut());
         // SAFETY: the outputs are valid, and the release undoes the retain.
         unsafe {
-            driver!(cuDevicePrimaryCtxGetState(self.0, &mut flags, &mut active))?;
+            driver!(cuDevicePrimaryCtxGetState(self.as_raw(), &mut flags, &mut active))?;
             if active != 0 {
-                driver!(cuDevicePrimaryCtxRetain(&mut primary, self.0))?;
-                driver!(cuDevicePrimaryCtxRelease(self.0))?;
+                driver!(cuDevicePrimaryCtxRetain(&mut primary, self.as_raw()))?;
+                driver!(cuDevicePrimaryCtxRelease(self.as_raw()))?;
             }
         }
         Ok(primary == raw)
@@ -82,18 +82,17 @@ impl Context {
     pub fn primary(device_index: usize) -> Result<Self> {
         let device = Device::new(device_index)?;
         let mut primaries = lock(&PRIMARIES);
-        if primaries.len() <= device_index {
-            primaries.resize(device_index + 1, Weak::new());
-        }
-        if let Some(shared) = primaries[device_index].upgrade() {
+        primaries.retain(|(_, shared)| shared.strong_count() > 0);
+        let known = primaries.iter().find(|(of, _)| *of == device);
+        if let Some(shared) = known.and_then(|(_, shared)| shared.upgrade()) {
             return Ok(Self(shared));
         }
         let has_pools = device.has_pools()?;
         let mut raw = ptr::null_mut();
         // SAFETY: `raw` is a valid output.
-        unsafe { driver!(cuDevicePrimaryCtxRetain(&mut raw, device.0))? };
+        unsafe { driver!(cuDevicePrimaryCtxRetain(&mut raw, device.as_raw()))? };
         let ctx = Self::wrap(raw, device, true, has_pools, Ownership::owned());
-        primaries[device_index] = Arc::downgrade(&ctx.0);
+        primaries.insert(0, (device, Arc::downgrade(&ctx.0)));
         Ok(ctx)
     }
 
@@ -162,7 +161,7 @@ impl Context {
             // Others share our reference, so the caller gets a new one.
             let mut raw = ptr::null_mut();
             // SAFETY: `raw` is a valid output.
-            unsafe { driver!(cuDevicePrimaryCtxRetain(&mut raw, self.0.device.0))? };
+            unsafe { driver!(cuDevicePrimaryCtxRetain(&mut raw, self.0.device.as_raw()))? };
         } else {
             self.0.ownership.disown();
         }
@@ -196,13 +195,17 @@ impl Context {
         if raw.is_null() {
             return Err(Error::invalid("the context handle is null"));
         }
-        let mut device = Device(0);
+        let mut handle = 0;
         // SAFETY: the caller promises that `raw` is live, and the output is valid.
         let found = unsafe {
             driver!(cuCtxPushCurrent(raw))?;
-            driver!(cuCtxGetDevice(&mut device.0))
+            driver!(cuCtxGetDevice(&mut handle))
         };
         found.and(pop())?;
+        let Some(device) = Device::all()?.into_iter().find(|device| device.as_raw() == handle)
+        else {
+            return Err(Error::invalid("the context's device is not one that the process can see"));
+        };
         Ok(Self::wrap(raw, device, device.is_primary(raw)?, device.has_pools()?, ownership))
     }
 }
@@ -274,7 +277,7 @@ impl Drop for Shared {
             // SAFETY: we own the context or one reference, and all that was made from it is gone.
             report(unsafe {
                 if self.primary {
-                    driver!(cuDevicePrimaryCtxRelease(self.device.0))
+                    driver!(cuDevicePrimaryCtxRelease(self.device.as_raw()))
                 } else {
                     driver!(cuCtxDestroy(self.raw.0))
                 }
@@ -296,7 +299,7 @@ impl fmt::Debug for Context {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Context")
             .field("raw", &self.as_raw())
-            .field("device", &self.0.device.0)
+            .field("device", &self.0.device.index())
             .field("primary", &self.0.primary)
             .finish()
     }

@@ -11,7 +11,10 @@ use crate::{Attribute, Error, Result};
 
 /// A GPU. It is a cheap description; a [`Context`](crate::Context) owns things.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Device(pub(crate) CUdevice);
+pub struct Device {
+    raw: CUdevice,
+    index: usize,
+}
 
 impl Device {
     /// How many GPUs the process can see. With none it fails, and the error says why.
@@ -42,7 +45,7 @@ impl Device {
         let mut raw = 0;
         // SAFETY: `raw` is a valid output.
         unsafe { driver!(cuDeviceGet(&mut raw, index as i32))? };
-        Ok(Self(raw))
+        Ok(Self { raw, index })
     }
 
     /// Every GPU, in index order.
@@ -57,12 +60,12 @@ impl Device {
 
     /// The index that [`new`](Self::new) takes, which is also the runtime API's device number.
     pub fn index(self) -> usize {
-        self.0 as usize
+        self.index
     }
 
     /// The driver's handle.
     pub fn as_raw(self) -> CUdevice {
-        self.0
+        self.raw
     }
 
     /// The product name.
@@ -71,7 +74,7 @@ impl Device {
     pub fn name(self) -> Result<String> {
         let mut text = [0_u8; 256];
         // SAFETY: the length given is the array's.
-        unsafe { driver!(cuDeviceGetName(text.as_mut_ptr().cast(), text.len() as i32, self.0))? };
+        unsafe { driver!(cuDeviceGetName(text.as_mut_ptr().cast(), text.len() as i32, self.raw))? };
         Ok(until_nul(&text))
     }
 
@@ -81,7 +84,7 @@ impl Device {
     pub fn uuid(self) -> Result<Uuid> {
         let mut raw = CUuuid::default();
         // SAFETY: `raw` is a valid output.
-        unsafe { driver!(cuDeviceGetUuid_v2(&mut raw, self.0))? };
+        unsafe { driver!(cuDeviceGetUuid_v2(&mut raw, self.raw))? };
         Ok(Uuid(bytemuck::cast(raw.bytes)))
     }
 
@@ -92,7 +95,7 @@ impl Device {
         let mut text = [0_u8; 32];
         // SAFETY: the length given is the array's.
         unsafe {
-            driver!(cuDeviceGetPCIBusId(text.as_mut_ptr().cast(), text.len() as i32, self.0))?
+            driver!(cuDeviceGetPCIBusId(text.as_mut_ptr().cast(), text.len() as i32, self.raw))?
         };
         Ok(until_nul(&text))
     }
@@ -103,7 +106,7 @@ impl Device {
     pub fn total_memory(self) -> Result<usize> {
         let mut bytes = 0;
         // SAFETY: `bytes` is a valid output.
-        unsafe { driver!(cuDeviceTotalMem(&mut bytes, self.0))? };
+        unsafe { driver!(cuDeviceTotalMem(&mut bytes, self.raw))? };
         Ok(bytes)
     }
 
@@ -113,7 +116,7 @@ impl Device {
     pub fn attribute(self, attribute: Attribute) -> Result<i32> {
         let mut value = 0;
         // SAFETY: `value` is a valid output, and the driver refuses attributes that it lacks.
-        unsafe { driver!(cuDeviceGetAttribute(&mut value, attribute.0, self.0))? };
+        unsafe { driver!(cuDeviceGetAttribute(&mut value, attribute.0, self.raw))? };
         Ok(value)
     }
 

@@ -1,9 +1,10 @@
 //! A thin, safe layer over CUDA, in which every call returns a [`Result`].
 //!
-//! ```no_run
+//! ```
 //! use cuda_safe::{Context, Launch, Result};
 //!
 //! fn main() -> Result<()> {
+//! #   cuda_sim::install_if_no_gpu();
 //!     let ctx = Context::primary(0)?;
 //!     let stream = ctx.new_stream()?;
 //!     let host: Vec<i32> = (0..16).collect();

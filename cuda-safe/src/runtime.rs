@@ -26,7 +26,7 @@ pub fn current_device() -> Result<Device> {
 #[track_caller]
 pub fn set_current_device(device: Device) -> Result<()> {
     // SAFETY: it takes no pointers.
-    unsafe { check!(cudaSetDevice(device.as_raw())) }
+    unsafe { check!(cudaSetDevice(device.index() as i32)) }
 }
 
 /// Waits for all work on the [current device](current_device).
@@ -61,6 +61,6 @@ pub fn peek_last_error() -> Result<()> {
 pub fn device_properties(device: Device) -> Result<cudaDeviceProp> {
     let mut properties = cudaDeviceProp::default();
     // SAFETY: `properties` is a valid output.
-    unsafe { check!(cudaGetDeviceProperties(&mut properties, device.as_raw()))? };
+    unsafe { check!(cudaGetDeviceProperties(&mut properties, device.index() as i32))? };
     Ok(properties)
 }

@@ -37,20 +37,22 @@ fn defined_name(line: &str) -> Option<String> {
     (ours && !name.contains('(')).then(|| name.to_owned())
 }
 
-/// Replaces the strings made by [`probes`] with the items that they describe.
-pub(crate) fn recover(items: &mut Vec<Item>) -> Result<()> {
+/// Replaces the strings made by [`probes`] with the items that they describe. Returns the renames.
+pub(crate) fn recover(items: &mut Vec<Item>) -> Result<Vec<(String, String)>> {
+    let mut renames = Vec::new();
     let mut expansions: Vec<(String, String)> = Vec::new();
     items.retain(|item| probe(item).map(|found| expansions.push(found)).is_none());
     let defined = headers::names(items);
     for (name, expansion) in expansions.iter().filter(|(name, _)| !defined.contains(name)) {
         if defined.contains(expansion) {
+            renames.push((name.clone(), expansion.clone()));
             let (name, target) = (format_ident!("{name}"), format_ident!("{expansion}"));
             items.push(parse_quote!(pub use self::#target as #name;));
         } else if let Some((ty, value)) = cast(expansion, &defined) {
             items.push(syn::parse_str(&format!("pub const {name}: {ty} = {value}_isize as _;"))?);
         }
     }
-    Ok(())
+    Ok(renames)
 }
 
 fn probe(item: &Item) -> Option<(String, String)> {

@@ -66,9 +66,9 @@ fn run() -> Result<()> {
     let mut known = BTreeSet::new();
     for library in [DRIVER, RUNTIME] {
         let mut items = headers::read(&library, &toolkit, &clang_args, &known)?;
-        macros::recover(&mut items)?;
+        let renames = macros::recover(&mut items)?;
         known.extend(headers::names(&items));
-        let file = table::generate(&library, items)?;
+        let file = table::generate(&library, items, &renames)?;
         fs::write(out_dir.join(format!("{}.rs", library.module)), prettyplease::unparse(&file))?;
     }
 

@@ -7,7 +7,11 @@ use syn::{FnArg, ForeignItem, Ident, Item, LitCStr, Signature, Type, parse_quote
 
 use crate::{Library, Result};
 
-pub(crate) fn generate(library: &Library, items: Vec<Item>) -> Result<syn::File> {
+pub(crate) fn generate(
+    library: &Library,
+    items: Vec<Item>,
+    renames: &[(String, String)],
+) -> Result<syn::File> {
     let mut kept = Vec::new();
     let mut functions: Vec<Signature> = Vec::new();
     for item in items {
@@ -30,6 +34,9 @@ pub(crate) fn generate(library: &Library, items: Vec<Item>) -> Result<syn::File>
         names.push(LitCStr::new(&CString::new(ident.to_string())?, ident.span()));
     }
     let wrappers = functions.iter().enumerate().map(|(index, function)| wrapper(index, function));
+    let of_functions =
+        renames.iter().filter(|(_, symbol)| idents.iter().any(|ident| *ident == symbol));
+    let aliases = of_functions.map(|(name, symbol)| quote!((#name, #symbol)));
     let status_names = status_names(library, &kept);
     let linked = library.linked.then(|| {
         quote! {
@@ -44,6 +51,7 @@ pub(crate) fn generate(library: &Library, items: Vec<Item>) -> Result<syn::File>
         #(#kept)*
         #status_names
         static NAMES: [&::std::ffi::CStr; #count] = [#(#names),*];
+        static ALIASES: &[(&str, &str)] = &[#(#aliases),*];
         static SLOTS: [crate::table::Slot; #count] = [const { crate::table::Slot::empty() }; #count];
         #linked
         #(#wrappers)*

@@ -31,6 +31,7 @@
 //! `shared-cudart` links cudart as a shared library. The default is static.
 #![allow(unsafe_code)]
 
+pub mod linked;
 mod loader;
 mod status;
 mod table;
@@ -51,7 +52,9 @@ pub mod driver {
 
     /// The functions of this module.
     pub static TABLE: crate::Table =
-        crate::Table::new("CUDA driver", &NAMES, &SLOTS, || crate::loader::open(FILES, &NAMES));
+        crate::Table::new("CUDA driver", &NAMES, ALIASES, &SLOTS, || {
+            crate::loader::open(FILES, &NAMES)
+        });
 
     crate::status::status!(CUresult, STATUS_NAMES);
 }
@@ -68,7 +71,7 @@ pub mod runtime {
 
     /// The functions of this module.
     pub static TABLE: crate::Table =
-        crate::Table::new("CUDA runtime", &NAMES, &SLOTS, || Ok(linked().to_vec()));
+        crate::Table::new("CUDA runtime", &NAMES, ALIASES, &SLOTS, || Ok(linked().to_vec()));
 
     crate::status::status!(cudaError_t, STATUS_NAMES);
 

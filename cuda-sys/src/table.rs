@@ -12,6 +12,8 @@ type DefaultResolver = fn() -> Result<Vec<*const c_void>, Vec<String>>;
 pub struct Table {
     library: &'static str,
     names: &'static [&'static CStr],
+    /// The names that are macros in C, each with the symbol that it means.
+    aliases: &'static [(&'static str, &'static str)],
     slots: &'static [Slot],
     default: DefaultResolver,
     filled: OnceLock<Result<(), LoadError>>,
@@ -49,28 +51,50 @@ impl Table {
     pub(crate) const fn new(
         library: &'static str,
         names: &'static [&'static CStr],
+        aliases: &'static [(&'static str, &'static str)],
         slots: &'static [Slot],
         default: DefaultResolver,
     ) -> Self {
-        Self { library, names, slots, default, filled: OnceLock::new() }
+        Self { library, names, aliases, slots, default, filled: OnceLock::new() }
     }
 
     /// Fills the table now, as the first call would, and says whether the library was found.
     pub fn load(&self) -> Result<(), &LoadError> {
-        let filled = self.filled.get_or_init(|| match (self.default)() {
-            Ok(addresses) => self.fill(addresses),
-            Err(tried) => Err(LoadError::MissingLibrary { library: self.library, tried }),
-        });
+        let filled = self.filled.get_or_init(|| self.fill(self.default_addresses()?));
         filled.as_ref().copied()
     }
 
-    /// Says whether `symbol` can be called. It takes the exact name, such as `cuMemAlloc_v2`.
-    pub fn require(&self, symbol: &str) -> Result<(), LoadError> {
+    fn default_addresses(&self) -> Result<Vec<*const c_void>, LoadError> {
+        (self.default)().map_err(|tried| LoadError::MissingLibrary { library: self.library, tried })
+    }
+
+    fn index(&self, name: &[u8]) -> Option<usize> {
+        let alias = self.aliases.iter().find(|(alias, _)| alias.as_bytes() == name);
+        let symbol = alias.map_or(name, |(_, symbol)| symbol.as_bytes());
+        self.names.binary_search_by_key(&symbol, |name| name.to_bytes()).ok()
+    }
+
+    /// The symbol that the headers mean by a function's name: `cuMemAlloc_v2` for `cuMemAlloc`.
+    pub fn symbol(&self, function: &str) -> Option<&'static CStr> {
+        self.index(function.as_bytes()).map(|index| self.names[index])
+    }
+
+    /// Says whether `function` can be called.
+    pub fn require(&self, function: &str) -> Result<(), LoadError> {
         self.load().map_err(Clone::clone)?;
-        match self.names.binary_search_by_key(&symbol.as_bytes(), |name| name.to_bytes()) {
-            Ok(index) if self.slots[index].get(self).is_ok() => Ok(()),
-            _ => Err(LoadError::MissingSymbol { library: self.library, symbol: symbol.into() }),
+        match self.index(function.as_bytes()) {
+            Some(index) if self.slots[index].get(self).is_ok() => Ok(()),
+            _ => Err(LoadError::MissingSymbol { library: self.library, symbol: function.into() }),
         }
+    }
+
+    /// The real library's functions, for a resolver of your own to wrap or to probe. This opens
+    /// the library, and leaves the table unfilled.
+    pub fn default_resolver(&self) -> Result<impl Fn(&CStr) -> *const c_void, LoadError> {
+        let addresses = self.default_addresses()?;
+        Ok(move |symbol: &CStr| {
+            self.index(symbol.to_bytes()).map_or(ptr::null(), |index| addresses[index])
+        })
     }
 
     /// Fills the table from `resolver` in place of the default one.

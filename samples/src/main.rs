@@ -16,9 +16,13 @@ struct Cli {
     #[arg(long)]
     list: bool,
 
-    /// Fail if there is no usable GPU
+    /// Fail if there is no usable GPU, in place of using the simulator
     #[arg(long)]
     require_gpu: bool,
+
+    /// Use the simulator even if there is a GPU
+    #[arg(long, conflicts_with = "require_gpu")]
+    sim: bool,
 
     /// Run the sample in this process, as a debugger or a profiler may need
     #[arg(long, requires = "name")]

@@ -1,10 +1,11 @@
 //! Chooses samples, starts their processes, and counts how they ended.
 
 use std::env;
+use std::path::Path;
 use std::process::{Command, ExitCode};
+use std::sync::mpsc;
 
 use anyhow::{Context as _, Result, bail, ensure};
-use cuda_safe::{Device, ErrorKind};
 
 use crate::Cli;
 use crate::samples::{ALL, Run, Sample, Skip};
@@ -18,16 +19,24 @@ pub(crate) fn main(cli: &Cli) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let chosen = choose(cli)?;
+    choose_device(cli)?;
     if cli.in_process {
-        return run_here(&chosen[0], cli);
+        return match run(&chosen[0], cli.args.first().map(AsRef::as_ref)) {
+            Ok(()) => Ok(ExitCode::SUCCESS),
+            Err(error) => {
+                println!("skipped: {}", error.downcast::<Skip>()?);
+                Ok(SKIPPED.into())
+            }
+        };
     }
-    require_gpu()?;
+    let device = if cuda_sim::is_installed() { "--sim" } else { "--require-gpu" };
 
     let (mut passed, mut failed, mut skipped) = (0, 0, 0);
     for sample in chosen {
         println!("== {}", sample.name);
         let mut child = Command::new(env::current_exe()?);
-        let status = child.args(["--in-process", "--", sample.name]).args(&cli.args).status()?;
+        let status =
+            child.args([device, "--in-process", "--", sample.name]).args(&cli.args).status()?;
         match status.code() {
             Some(0) => passed += 1,
             Some(code) if code == i32::from(SKIPPED) => skipped += 1,
@@ -53,27 +62,57 @@ fn choose(cli: &Cli) -> Result<&'static [Sample]> {
     Ok(std::slice::from_ref(sample))
 }
 
-fn require_gpu() -> Result<()> {
-    let Err(error) = Device::new(0) else { return Ok(()) };
-    match error.kind() {
-        ErrorKind::NoDriver => {
-            bail!("The samples need an NVIDIA GPU, and this machine has no NVIDIA driver.")
+fn choose_device(cli: &Cli) -> Result<()> {
+    const SIMULATOR: &str =
+        "the samples use the simulator: results are checked, and nothing is timed.";
+    if cli.sim {
+        cuda_sim::install();
+        if !cli.in_process {
+            println!("As asked, {SIMULATOR}\n");
         }
-        ErrorKind::NoDevice => bail!("The samples need an NVIDIA GPU, and the driver finds none."),
-        _ => bail!("The samples need an NVIDIA GPU, and the driver did not start: {error}"),
+    } else if let Some(why) = cuda_sim::install_if_no_gpu() {
+        ensure!(!cli.require_gpu, "A GPU is required, but {why}.");
+        println!("Since {why}, {SIMULATOR}\n");
     }
+    Ok(())
 }
 
-fn run_here(sample: &Sample, cli: &Cli) -> Result<ExitCode> {
-    let outcome = match sample.run {
-        Run::Plain(run) => run(),
-        Run::WithFile(run) => run(cli.args.first().map(AsRef::as_ref)),
-    };
-    match outcome {
-        Ok(()) => Ok(ExitCode::SUCCESS),
-        Err(error) => {
-            println!("skipped: {}", error.downcast::<Skip>()?);
-            Ok(SKIPPED.into())
+/// A destructor's failure fails the sample too.
+fn run(sample: &Sample, file: Option<&Path>) -> Result<()> {
+    let (failures, failed) = mpsc::channel();
+    cuda_safe::set_drop_hook(move |error| _ = failures.send(error.to_string()));
+    match sample.run {
+        Run::Plain(run) => run()?,
+        Run::WithFile(run) => run(file)?,
+    }
+    failed.try_recv().map_or(Ok(()), |error| bail!("while dropping: {error}"))
+}
+
+#[test]
+fn failing_any_one_call_of_a_sample_gives_an_error_and_no_finding() {
+    use cuda_safe::sys::driver::CUDA_ERROR_UNKNOWN;
+    use cuda_sim::{Config, Machine};
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, [7; 1000]).unwrap();
+    for sample in ALL {
+        for nth in 1.. {
+            let machine = Machine::new(Config::new());
+            machine.fail_call(nth, CUDA_ERROR_UNKNOWN);
+            let mut outcome = Ok(());
+            let calls =
+                machine.calls_during(|| outcome = machine.run(|| run(sample, Some(file.path()))));
+            let Some(failed) = calls.get(nth - 1) else {
+                assert!(outcome.is_ok() && nth > 10, "{}: {outcome:?}", sample.name);
+                break;
+            };
+            let said = outcome.err().map(|error| error.to_string()).unwrap_or_default();
+            let expected = format!("{} failed with", failed.function);
+            assert!(
+                said.contains(&expected),
+                "{}, call {nth}: no `{expected}` in `{said}`",
+                sample.name
+            );
         }
     }
 }

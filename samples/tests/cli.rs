@@ -33,14 +33,35 @@ fn wrong_names_and_arguments_are_explained() {
 }
 
 #[test]
-fn a_missing_gpu_is_one_sentence_and_a_failure() {
+fn a_missing_gpu_is_one_sentence_and_a_failure_if_one_is_required() {
     let (succeeded, text) = run(samples().arg("--require-gpu").env("CUDA_VISIBLE_DEVICES", ""));
-    assert!(!succeeded && text.starts_with("The samples need an NVIDIA GPU"), "{text}");
+    assert!(!succeeded && text.starts_with("A GPU is required, but "), "{text}");
     assert_eq!(text.lines().count(), 1);
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
+fn without_a_gpu_every_sample_runs_on_the_simulator_and_shows_no_timing() {
+    let (succeeded, text) = run(samples().env("CUDA_VISIBLE_DEVICES", ""));
+    let first = text.lines().next().unwrap();
+    assert!(
+        first.starts_with("Since ") && first.contains("driver") && first.contains("simulator"),
+        "{text}"
+    );
+    assert!(succeeded && text.ends_with("6 passed, 0 failed, 0 skipped\n"), "{text}");
+    assert!(["GB/s", "time on", "µs"].iter().all(|timing| !text.contains(timing)), "{text}");
+}
+
+#[test]
+fn the_simulator_can_be_forced() {
+    assert_says(
+        samples().args(["--sim", "driver-api"]),
+        true,
+        &["As asked", "Simulated GPU", "1 passed"],
+    );
+    assert_says(samples().args(["--sim", "--require-gpu"]), false, &["cannot be used with"]);
+}
+
+#[test]
 fn the_small_samples_print_their_values() {
     let counted = |from: i32| (from..from + 16).map(|n| format!(" {n}")).collect::<String>() + "\n";
     let closing = "1 passed, 0 failed, 0 skipped\n";
@@ -49,14 +70,12 @@ fn the_small_samples_print_their_values() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn a_skip_gives_its_reason() {
     let parts = ["skipped: CUDA_LAUNCH_BLOCKING", "0 passed, 0 failed, 1 skipped"];
     assert_says(samples().arg("async-api").env("CUDA_LAUNCH_BLOCKING", "1"), true, &parts);
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn checksum_takes_files_of_any_size_and_reports_unreadable_ones() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("some data");

@@ -2,10 +2,12 @@
 #![allow(unsafe_code)]
 
 mod child;
+pub mod ordinary;
 
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
 
 use cuda_safe::{Context, Device, Launch, Stream};
+use cuda_sim::{FindingKind, Machine};
 
 pub use self::child::{in_child, in_child_with};
 
@@ -33,7 +35,30 @@ pub struct Gpu {
     _alone: MutexGuard<'static, ()>,
 }
 
-/// Waits for its turn on the GPU.
+impl Gpu {
+    /// Accepts the mistakes that a test has made on purpose. Only the simulator can confirm them.
+    #[track_caller]
+    pub fn expect_findings(&self, expected: &[FindingKind]) {
+        if cuda_sim::is_installed() {
+            let found = Machine::current().take_findings();
+            assert!(
+                found.iter().map(|finding| finding.kind()).eq(expected.iter().copied()),
+                "{found:#?}"
+            );
+        }
+    }
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        if !std::thread::panicking() {
+            self.expect_findings(&[]);
+        }
+    }
+}
+
+/// Waits for its turn on the GPU, or on the simulator if there is none. `CUDA_TESTS_ON`, set to
+/// `gpu` or `sim`, insists on one of them.
 pub fn gpu() -> Gpu {
     static ALONE: Mutex<()> = Mutex::new(());
     static START: Once = Once::new();
@@ -42,6 +67,12 @@ pub fn gpu() -> Gpu {
         // Loading a kernel at its first launch would wait for the device, and so hide races.
         // SAFETY: only CUDA reads the environment without Rust's lock, and it has not started.
         unsafe { std::env::set_var("CUDA_MODULE_LOADING", "EAGER") };
+        match std::env::var("CUDA_TESTS_ON").as_deref() {
+            Ok("gpu") => {}
+            Ok("sim") => cuda_sim::install(),
+            Ok(other) => panic!("CUDA_TESTS_ON is `{other}`, and should be `gpu` or `sim`"),
+            Err(_) => _ = cuda_sim::install_if_no_gpu(),
+        }
         cuda_safe::set_drop_hook(|error| {
             eprintln!("a destructor failed: {error}");
             std::process::abort();

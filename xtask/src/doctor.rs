@@ -60,7 +60,9 @@ pub(crate) fn report() -> bool {
     println!();
     match (report.problems, driver) {
         (0, Ok(_)) => println!("Everything fits together."),
-        (0, Err(_)) => println!("This machine can build, but has no GPU to run on."),
+        (0, Err(_)) => {
+            println!("This machine can build. With no GPU, samples and tests use the simulator.")
+        }
         (count, _) => println!("Problems: {count}."),
     }
     if toolkit.is_none() || libclang.is_none() {

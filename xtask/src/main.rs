@@ -65,14 +65,14 @@ fn run(task: Task) -> Result<bool> {
             let mut test = cargo("test")?;
             test.args(["--workspace", "--no-fail-fast", "--"]).args(filter);
             match gpu::probe() {
-                Ok(_) => _ = test.arg("--include-ignored"),
-                Err(why) => eprintln!("Tests that need a real GPU will be ignored: {why}."),
+                Ok(_) => _ = test.arg("--include-ignored").env("CUDA_TESTS_ON", "gpu"),
+                Err(why) => eprintln!("Testing on the simulator, since {why}."),
             }
             succeeds(&mut test)
         }
         Task::Bench { filter } => {
             if let Err(why) = gpu::probe() {
-                bail!("The benchmarks need an NVIDIA GPU: {why}.");
+                bail!("The benchmarks need a real GPU, and never use the simulator: {why}.");
             }
             succeeds(
                 cargo("bench")?.args(["--package", "cuda-safe", "--benches", "--"]).args(filter),

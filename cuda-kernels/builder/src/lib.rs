@@ -76,18 +76,23 @@ impl Build {
         }
         let (sources, nvcc) = (self.sources()?, Nvcc::find()?);
         let package = format!("{}_{}", env::var("CARGO_PKG_NAME")?, env::var("CARGO_PKG_VERSION")?);
-        let (mut kernels, mut objects) = (Vec::new(), Vec::new());
+        let (mut units, mut objects) = (Vec::new(), Vec::new());
         for (index, source) in sources.iter().enumerate() {
-            let unit = signature::identifier(&format!("{package}_{name}_{index}_{}", stem(source)));
-            let found = read::kernels(source, &unit, &nvcc)?;
-            let wrapper = nvcc.out_dir().join(format!("{unit}.cu"));
-            fs::write(&wrapper, wrapper::generate(source, &found))?;
-            objects.push(nvcc.object(&wrapper)?);
-            kernels.extend(found);
+            let name = signature::identifier(&format!("{package}_{name}_{index}_{}", stem(source)));
+            let kernels = read::kernels(source, &name, &nvcc)?;
+            let file = |ending: &str| nvcc.out_dir().join(format!("{name}{ending}"));
+            fs::write(file(".cu"), wrapper::for_linking(source, &kernels))?;
+            objects.push(nvcc.object(&file(".cu"))?);
+            fs::write(file("_named.cu"), wrapper::for_naming(source, &kernels))?;
+            nvcc.ptx(&file("_named.cu"), &file(".ptx"))?;
+            let (ptx, device_names) =
+                wrapper::take_names(&fs::read_to_string(file(".ptx"))?, &kernels)?;
+            fs::write(file(".ptx"), ptx)?;
+            units.push(signature::Unit { name, kernels, device_names });
         }
         fs::write(
             nvcc.out_dir().join(format!("{name}.rs")),
-            rust::generate(&kernels, nvcc.version())?,
+            rust::generate(&units, nvcc.version())?,
         )?;
         nvcc::archive(&objects, &signature::identifier(&format!("{package}_{name}")))
     }

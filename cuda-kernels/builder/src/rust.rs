@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::Result;
-use crate::signature::Kernel;
+use crate::signature::{Kernel, Unit};
 
 /// Rust's keywords that C++ allows as names.
 const KEYWORDS: &str = "_ abstract as async await become box crate dyn final fn gen impl in let loop macro \
@@ -11,9 +11,13 @@ const KEYWORDS: &str = "_ abstract as async await become box crate dyn final fn 
 
 const ALLOW: &str = "#[allow(dead_code, nonstandard_style, unreachable_pub, unsafe_code, clippy::all, rustdoc::all)]";
 
-pub(crate) fn generate(kernels: &[Kernel], cuda_version: u32) -> Result<String> {
+pub(crate) fn generate(units: &[Unit], cuda_version: u32) -> Result<String> {
+    let kernels: Vec<(&Unit, &Kernel)> = units
+        .iter()
+        .flat_map(|unit| unit.kernels.iter().map(move |kernel| (unit, kernel)))
+        .collect();
     let mut seen = BTreeSet::new();
-    if let Some(twice) = kernels.iter().find(|kernel| !seen.insert(kernel.path())) {
+    if let Some((_, twice)) = kernels.iter().find(|(_, kernel)| !seen.insert(kernel.path())) {
         return Err(format!(
             "two kernels are named `{}`, but each launcher needs its own name",
             twice.path()
@@ -24,17 +28,43 @@ pub(crate) fn generate(kernels: &[Kernel], cuda_version: u32) -> Result<String> 
         "const _: () = assert!(\n    ::cuda_safe::sys::driver::CUDA_VERSION == {cuda_version},\n    \
          \"cuda-sys and these kernels were built with different toolkits: set CUDA_HOME\",\n);\n"
     );
-    Ok(same_toolkit + &module(kernels.iter().collect(), 0))
+    Ok(same_toolkit + &units.iter().map(descriptor).collect::<String>() + &module(kernels, 0))
+}
+
+/// A private module with the unit's accessors, and its description for a simulator.
+fn descriptor(unit: &Unit) -> String {
+    let (mut accessors, mut entries) = (String::new(), String::new());
+    for (Kernel { accessor, .. }, device_name) in unit.kernels.iter().zip(&unit.device_names) {
+        accessors +=
+            &format!("        pub(super) safe fn {accessor}() -> *const ::core::ffi::c_void;\n");
+        entries += &format!("            ({accessor}, {device_name:?}),\n");
+    }
+    let name = &unit.name;
+    format!(
+        r#"
+{ALLOW}
+mod {name} {{
+    unsafe extern "C" {{
+{accessors}    }}
+
+    pub(super) static UNIT: ::cuda_safe::sys::linked::Unit = ::cuda_safe::sys::linked::Unit::new(
+        include_str!("{name}.ptx"),
+        &[
+{entries}        ],
+    );
+}}
+"#
+    )
 }
 
 /// The items of one namespace, `depth` levels down.
-fn module(kernels: Vec<&Kernel>, depth: usize) -> String {
+fn module(kernels: Vec<(&Unit, &Kernel)>, depth: usize) -> String {
     let mut text = String::new();
-    let mut inner: BTreeMap<&str, Vec<&Kernel>> = BTreeMap::new();
-    for kernel in kernels {
+    let mut inner: BTreeMap<&str, Vec<(&Unit, &Kernel)>> = BTreeMap::new();
+    for (unit, kernel) in kernels {
         match kernel.namespaces.get(depth) {
-            Some(namespace) => inner.entry(namespace).or_default().push(kernel),
-            None => text += &launcher(kernel),
+            Some(namespace) => inner.entry(namespace).or_default().push((unit, kernel)),
+            None => text += &launcher(unit, kernel),
         }
     }
     for (namespace, kernels) in inner {
@@ -46,7 +76,8 @@ fn module(kernels: Vec<&Kernel>, depth: usize) -> String {
     text
 }
 
-fn launcher(kernel: &Kernel) -> String {
+fn launcher(unit: &Unit, kernel: &Kernel) -> String {
+    let unit = "super::".repeat(kernel.namespaces.len() + 1) + &unit.name;
     let (name, path, accessor) = (rust_name(&kernel.name), kernel.path(), &kernel.accessor);
     let mut taken: BTreeSet<String> = ["stream".into(), "launch".into()].into();
     let (mut params, mut args) = (String::new(), String::new());
@@ -94,14 +125,11 @@ pub unsafe fn {name}<'a>(
 /// Raw access to the kernel `{path}`.
 {ALLOW}
 pub mod {name} {{
-    unsafe extern "C" {{
-        safe fn {accessor}() -> *const ::core::ffi::c_void;
-    }}
-
     /// The address that the runtime API, as in `cudaLaunchKernel`, knows the kernel by.
     #[inline]
     pub fn as_raw() -> *const ::core::ffi::c_void {{
-        {accessor}()
+        {unit}::UNIT.announce();
+        {unit}::{accessor}()
     }}
 }}
 "#

@@ -1,5 +1,14 @@
 //! What is known of a kernel once its source has been read.
 
+/// One source file.
+pub(crate) struct Unit {
+    /// Unique in the whole program.
+    pub(crate) name: String,
+    pub(crate) kernels: Vec<Kernel>,
+    /// The name of each kernel in the unit's PTX.
+    pub(crate) device_names: Vec<String>,
+}
+
 pub(crate) struct Kernel {
     /// The namespaces around it, outermost first. Anonymous ones are left out.
     pub(crate) namespaces: Vec<String>,

@@ -1,6 +1,6 @@
 //! Finds, or fetches, the CUDA toolkit and the libclang that a build needs.
 //!
-//! ```no_run
+//! ```
 //! let toolkit = cuda_sys_toolkit::Search::from_env().toolkit()?;
 //! println!("CUDA {} in {}", toolkit.version(), toolkit.root().display());
 //! # Ok::<(), cuda_sys_toolkit::Error>(())

@@ -7,24 +7,30 @@ use cuda_safe::{Context, Launch};
 
 use super::Skip;
 
-const N: i32 = 16 << 20;
 const AMOUNT: i32 = 26;
 
 pub(super) fn run() -> Result<()> {
     if std::env::var_os("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value == "1") {
         bail!(Skip("CUDA_LAUNCH_BLOCKING makes every launch wait"));
     }
+    let simulated = cuda_sim::is_installed();
+    let n: i32 = if simulated { 16 << 10 } else { 16 << 20 };
+    println!(
+        "integers:                     {n}{}",
+        if simulated { " (a GPU gets 1024 times more)" } else { "" }
+    );
+
     let ctx = Context::primary(0)?;
     let stream = ctx.new_stream()?;
     let (start, stop) = (ctx.new_event()?, ctx.new_event()?);
-    let mut host = ctx.pinned::<i32>(N as usize)?;
+    let mut host = ctx.pinned::<i32>(n as usize)?;
     host.write()?.iter_mut().zip(0..).for_each(|(element, index)| *element = index);
-    let mut device = stream.zeros::<i32>(N as usize)?;
+    let mut device = stream.zeros::<i32>(n as usize)?;
 
     // CUDA loads a kernel at its first launch, which would count as time inside the calls.
-    let launch = Launch::new(N as u32 / 512, 512);
-    // SAFETY: the kernel touches `N` elements, and the buffer has that many.
-    unsafe { cuda_kernels::increment(&stream, launch, &mut device, 0, N)? };
+    let launch = Launch::new(n as u32 / 512, 512);
+    // SAFETY: the kernel touches `n` elements, and the buffer has that many.
+    unsafe { cuda_kernels::increment(&stream, launch, &mut device, 0, n)? };
     stream.synchronize()?;
 
     let range = ctx.profiler_range()?;
@@ -32,7 +38,7 @@ pub(super) fn run() -> Result<()> {
     stream.record(&start)?;
     stream.copy(&host, &mut device)?;
     // SAFETY: as above.
-    unsafe { cuda_kernels::increment(&stream, launch, &mut device, AMOUNT, N)? };
+    unsafe { cuda_kernels::increment(&stream, launch, &mut device, AMOUNT, n)? };
     stream.copy(&device, &mut host)?;
     stream.record(&stop)?;
     let in_calls = began.elapsed();
@@ -44,14 +50,19 @@ pub(super) fn run() -> Result<()> {
     }
     drop(range);
 
-    let on_gpu = stop.elapsed_since(&start)?;
-    println!("time on the GPU:              {on_gpu:.2?}");
-    println!("CPU time inside CUDA calls:   {in_calls:.2?}");
     println!("CPU loop turns while waiting: {turns}");
     ensure!(
-        host.read()?.iter().copied().eq(AMOUNT..N + AMOUNT),
+        host.read()?.iter().copied().eq(AMOUNT..n + AMOUNT),
         "each value should have grown by {AMOUNT}"
     );
-    ensure!(in_calls < on_gpu / 4, "the calls should have returned long before the work was done");
+    if !simulated {
+        let on_gpu = stop.elapsed_since(&start)?;
+        println!("time on the GPU:              {on_gpu:.2?}");
+        println!("CPU time inside CUDA calls:   {in_calls:.2?}");
+        ensure!(
+            in_calls < on_gpu / 4,
+            "the calls should have returned long before the work was done"
+        );
+    }
     Ok(())
 }

@@ -11,13 +11,18 @@ const REPEATS: usize = 9;
 pub(super) fn run() -> Result<()> {
     let ctx = Context::primary(0)?;
     let stream = ctx.new_stream()?;
-    println!(
-        "GB/s on {}, the median of {REPEATS} copies, each to completion",
-        ctx.device().name()?
-    );
-    println!("       KiB   slice up   slice down   pinned up   pinned down   on device");
+    let simulated = cuda_sim::is_installed();
+    if simulated {
+        println!("Up to 1 MiB only, copied once each and checked, not timed");
+    } else {
+        println!(
+            "GB/s on {}, the median of {REPEATS} copies, each to completion",
+            ctx.device().name()?
+        );
+    }
+    println!("       KiB     slice up   slice down    pinned up  pinned down    on device");
 
-    for bytes in SIZES {
+    for bytes in SIZES.into_iter().filter(|bytes| !simulated || *bytes <= 1 << 20) {
         let mut data = vec![0_u8; bytes];
         fastrand::fill(&mut data);
         let mut back = vec![0_u8; bytes];
@@ -33,10 +38,10 @@ pub(super) fn run() -> Result<()> {
         let slice_down = speed(&stream, bytes, &c, &mut back)?;
         ensure!(back == data, "{bytes} bytes came back changed");
 
-        let kib = bytes >> 10;
-        println!(
-            "{kib:10}{slice_up:11.1}{slice_down:13.1}{pinned_up:12.1}{pinned_down:14.1}{on_device:12.1}"
-        );
+        let speeds = [slice_up, slice_down, pinned_up, pinned_down, on_device];
+        let cells = speeds
+            .map(|speed| format!("{:>13}", speed.map_or("ok".into(), |gbs| format!("{gbs:.1}"))));
+        println!("{:10}{}", bytes >> 10, cells.concat());
     }
     Ok(())
 }
@@ -46,7 +51,11 @@ fn speed(
     bytes: usize,
     src: &impl Source<Item = u8>,
     dst: &mut impl Destination<Item = u8>,
-) -> Result<f64> {
+) -> Result<Option<f64>> {
+    if cuda_sim::is_installed() {
+        stream.copy(src, dst)?;
+        return Ok(None);
+    }
     let mut times = Vec::new();
     for _ in 0..REPEATS {
         let began = Instant::now();
@@ -55,5 +64,5 @@ fn speed(
         times.push(began.elapsed());
     }
     times.sort();
-    Ok(bytes as f64 / times[REPEATS / 2].as_secs_f64() / 1e9)
+    Ok(Some(bytes as f64 / times[REPEATS / 2].as_secs_f64() / 1e9))
 }

@@ -14,7 +14,6 @@ fn current() -> CUcontext {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn a_device_is_described_as_the_runtime_describes_it() {
     let gpu = gpu();
     let device = gpu.ctx.device();
@@ -40,7 +39,6 @@ fn a_device_is_described_as_the_runtime_describes_it() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn versions_agree() {
     let _gpu = gpu();
     assert_eq!(Version::runtime().unwrap(), Version::HEADERS);
@@ -48,7 +46,6 @@ fn versions_agree() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn a_device_that_is_not_there_is_refused() {
     let _gpu = gpu();
     assert_refused(Device::new(Device::count().unwrap()), "there is no device");
@@ -56,7 +53,6 @@ fn a_device_that_is_not_there_is_refused() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn limits_and_free_memory_can_be_read_and_changed() {
     let gpu = gpu();
     let ctx = gpu.ctx.device().new_context().unwrap();
@@ -68,7 +64,6 @@ fn limits_and_free_memory_can_be_read_and_changed() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn the_primary_context_is_the_runtimes() {
     let gpu = gpu();
     assert_eq!(current(), gpu.ctx.as_raw());
@@ -76,7 +71,6 @@ fn the_primary_context_is_the_runtimes() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn every_call_restores_a_foreign_context() {
     let gpu = gpu();
     let own = gpu.ctx.device().new_context().unwrap();
@@ -101,7 +95,6 @@ fn every_call_restores_a_foreign_context() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn a_context_of_its_own_is_never_left_current() {
     let gpu = gpu();
     let own = gpu.ctx.device().new_context().unwrap();
@@ -113,7 +106,6 @@ fn a_context_of_its_own_is_never_left_current() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn a_buffer_outlives_the_handles_that_made_it_and_is_dropped_on_another_thread() {
     let gpu = gpu();
     let buffer =
@@ -124,7 +116,6 @@ fn a_buffer_outlives_the_handles_that_made_it_and_is_dropped_on_another_thread()
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn device_memory_crosses_contexts_only_by_a_copy() {
     let gpu = gpu();
     let other = gpu.ctx.device().new_context().unwrap().new_stream().unwrap();
@@ -145,7 +136,6 @@ fn device_memory_crosses_contexts_only_by_a_copy() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn profiler_ranges_nest() {
     let gpu = gpu();
     let outer = gpu.ctx.profiler_range().unwrap();

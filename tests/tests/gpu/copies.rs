@@ -15,7 +15,6 @@ fn sizes() -> impl Iterator<Item = usize> {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn data_survives_every_direction_at_every_size() {
     let gpu = gpu();
     for len in sizes() {
@@ -41,7 +40,6 @@ fn data_survives_every_direction_at_every_size() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn unaligned_copies_leave_their_neighbours_alone() {
     let gpu = gpu();
     for len in sizes() {
@@ -58,7 +56,6 @@ fn unaligned_copies_leave_their_neighbours_alone() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn every_way_to_name_host_data_is_accepted() {
     let gpu = gpu();
     let (vec, mut boxed, mut array) = (vec![1, 2], Box::<[i32]>::from([0, 0]), [0; 2]);
@@ -72,7 +69,6 @@ fn every_way_to_name_host_data_is_accepted() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn unequal_lengths_are_refused_and_nothing_is_written() {
     let gpu = gpu();
     let mut buffer = gpu.a.zeros::<i32>(4).unwrap();
@@ -83,7 +79,6 @@ fn unequal_lengths_are_refused_and_nothing_is_written() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn a_plain_slice_may_change_as_soon_as_its_upload_returns_even_if_it_is_pinned() {
     let gpu = gpu();
     for len in [64, 200 << 10, 20 << 20] {
@@ -99,7 +94,6 @@ fn a_plain_slice_may_change_as_soon_as_its_upload_returns_even_if_it_is_pinned()
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn uploads_queued_behind_a_stall_do_not_overwrite_each_other() {
     let gpu = gpu();
     // The last is more than the pool may pin, so its blocks come round again.
@@ -115,7 +109,6 @@ fn uploads_queued_behind_a_stall_do_not_overwrite_each_other() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn copies_work_when_other_streams_hold_all_the_staging_memory() {
     let gpu = gpu();
     let hoarders: Vec<Stream> = (0..520).map(|_| gpu.ctx.new_stream().unwrap()).collect();
@@ -134,7 +127,6 @@ fn copies_work_when_other_streams_hold_all_the_staging_memory() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn many_threads_copy_at_once_on_shared_and_private_streams() {
     let gpu = gpu();
     let (ctx, shared) = (&gpu.ctx, &gpu.a);
@@ -154,7 +146,6 @@ fn many_threads_copy_at_once_on_shared_and_private_streams() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn fill_takes_any_element_at_any_offset() {
     fn check<T: Pod + PartialEq + Debug>(stream: &Stream, value: T) {
         let mut device = stream.zeros::<T>(1003).unwrap();
@@ -180,7 +171,6 @@ fn fill_takes_any_element_at_any_offset() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn new_memory_is_zero_even_where_old_data_lay() {
     let gpu = gpu();
     let _keeps_the_pool_open = gpu.a.zeros::<u8>(1).unwrap();

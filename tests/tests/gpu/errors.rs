@@ -15,15 +15,16 @@ fn an_error_is_one_pointer_and_crosses_threads() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn check_names_the_function_the_code_the_text_and_the_line() {
     let _gpu = gpu();
     let (error, line) =
         (unsafe { check!(driver::cuDeviceGet(&mut 0, 9999)) }.unwrap_err(), line!());
     assert_eq!(error.code(), Some(Code::Driver(driver::CUDA_ERROR_INVALID_DEVICE)));
     let text = error.to_string();
+    let description = error.code().unwrap().text().unwrap();
+    assert!(description.starts_with("invalid device"));
     let start =
-        "cuDeviceGet failed with CUDA_ERROR_INVALID_DEVICE (101): invalid device ordinal, at ";
+        format!("cuDeviceGet failed with CUDA_ERROR_INVALID_DEVICE (101): {description}, at ");
     assert!(text.starts_with(&format!("{start}{}:{line}:", file!())), "{text}");
     assert!(!error.is_fatal());
 
@@ -34,7 +35,6 @@ fn check_names_the_function_the_code_the_text_and_the_line() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn the_runtimes_last_error_stays_until_it_is_taken() {
     let _gpu = gpu();
     assert_ne!(unsafe { runtime::cudaSetDevice(9999) }, runtime::cudaSuccess);
@@ -44,7 +44,6 @@ fn the_runtimes_last_error_stays_until_it_is_taken() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn running_out_of_memory_is_an_error_that_can_be_recovered_from() {
     let gpu = gpu();
     let error = gpu.a.zeros::<u8>(1 << 46).unwrap_err();
@@ -54,7 +53,6 @@ fn running_out_of_memory_is_an_error_that_can_be_recovered_from() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn sizes_that_overflow_are_refused() {
     let gpu = gpu();
     assert_refused(gpu.a.zeros::<u64>(usize::MAX / 8 + 2), "overflows");
@@ -63,13 +61,12 @@ fn sizes_that_overflow_are_refused() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn a_fault_is_fatal_and_the_drops_that_follow_go_to_the_hook() {
     in_child(|| {
         let gpu = gpu();
         let (failures, heard) = mpsc::channel();
         cuda_safe::set_drop_hook(move |error| {
-            failures.send(error.is_fatal()).unwrap();
+            _ = failures.send(error.is_fatal());
             std::panic::resume_unwind(Box::new("this must not unwind out of a destructor"));
         });
         let buffer = gpu.a.upload(&[1, 2, 3]).unwrap();
@@ -84,12 +81,11 @@ fn a_fault_is_fatal_and_the_drops_that_follow_go_to_the_hook() {
         assert!(pinned.read().unwrap_err().is_fatal());
         drop((pinned, buffer));
         assert_eq!(heard.try_recv(), Ok(true));
-        drop(gpu);
+        gpu.expect_findings(&[cuda_sim::FindingKind::OutOfBounds]);
     });
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn close_returns_what_a_drop_would_have_reported() {
     let gpu = gpu();
     cuda_safe::close(gpu.a.zeros::<u8>(16).unwrap()).unwrap();

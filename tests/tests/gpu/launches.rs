@@ -6,7 +6,6 @@ use cuda_tests::{gpu, kernels};
 use crate::{assert_refused, one};
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn the_first_program_works() -> cuda_safe::Result<()> {
     let gpu = gpu();
     let host: Vec<i32> = (0..16).collect();
@@ -17,7 +16,6 @@ fn the_first_program_works() -> cuda_safe::Result<()> {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn every_scalar_type_arrives_intact() {
     let gpu = gpu();
     let mut out = gpu.a.zeros::<f64>(12).unwrap();
@@ -48,7 +46,6 @@ fn every_scalar_type_arrives_intact() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn the_shape_reaches_linked_and_loaded_kernels() {
     let gpu = gpu();
     let loaded =
@@ -70,7 +67,6 @@ fn the_shape_reaches_linked_and_loaded_kernels() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn pointer_parameters_take_null_and_pinned_memory() {
     let gpu = gpu();
     let mut out = gpu.ctx.pinned::<i32>(2).unwrap();
@@ -84,7 +80,6 @@ fn pointer_parameters_take_null_and_pinned_memory() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn an_impossible_launch_names_the_kernel_and_leaves_no_trace() {
     let gpu = gpu();
     let loaded =
@@ -112,7 +107,6 @@ fn an_impossible_launch_names_the_kernel_and_leaves_no_trace() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn a_look_up_checks_the_name_and_the_parameters() {
     let gpu = gpu();
     let module = Module::from_ptx(&gpu.ctx, cuda_kernels::ELEMENTWISE_PTX).unwrap();
@@ -131,7 +125,6 @@ fn a_look_up_checks_the_name_and_the_parameters() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn bad_ptx_is_an_error_with_the_compilers_log() {
     let gpu = gpu();
     let broken = cuda_kernels::ELEMENTWISE_PTX.replacen("ret;", "frobnicate;", 1);
@@ -146,7 +139,6 @@ fn bad_ptx_is_an_error_with_the_compilers_log() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn ptx_loads_from_a_file_saved_on_windows() {
     let gpu = gpu();
     let folder = tempfile::tempdir().unwrap();
@@ -167,7 +159,6 @@ fn ptx_loads_from_a_file_saved_on_windows() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn threads_share_a_kernel_and_its_inputs_in_either_order() {
     let gpu = gpu();
     let module = Module::from_ptx(&gpu.ctx, cuda_kernels::ELEMENTWISE_PTX).unwrap();
@@ -187,4 +178,12 @@ fn threads_share_a_kernel_and_its_inputs_in_either_order() {
             });
         }
     });
+}
+
+#[test]
+fn ordinary_kernels_agree_with_the_cpu() {
+    let gpu = gpu();
+    for (ptx, cases) in cuda_tests::ordinary::FILES {
+        cuda_tests::ordinary::check(&gpu.a, ptx, cases);
+    }
 }

@@ -1,10 +1,12 @@
-//! Tests that make CUDA calls. They need neither Cargo nor a toolkit, so they go in the bundle.
+//! Tests that run alike on a GPU and on the simulator. They need neither Cargo nor a toolkit, so they go in the bundle.
 #![allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
 
+mod conformance;
 mod contexts;
 mod copies;
 mod errors;
 mod launches;
+mod misuse;
 mod no_driver;
 mod ordering;
 mod overlap;

@@ -6,7 +6,6 @@ use cuda_tests::{STALL_MS, gpu, in_child, kernels, stall};
 use crate::one;
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn a_read_waits_for_the_writer() {
     let gpu = gpu();
     let [mut x, mut y] = [(); 2].map(|()| gpu.a.zeros::<i32>(1).unwrap());
@@ -17,7 +16,6 @@ fn a_read_waits_for_the_writer() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn a_write_waits_for_the_writer() {
     let gpu = gpu();
     let mut x = gpu.a.zeros::<i32>(1).unwrap();
@@ -29,7 +27,6 @@ fn a_write_waits_for_the_writer() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn a_write_on_the_writers_own_stream_waits_for_every_reader() {
     let gpu = gpu();
     let c = gpu.ctx.new_stream().unwrap();
@@ -44,7 +41,6 @@ fn a_write_on_the_writers_own_stream_waits_for_every_reader() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn another_stream_waits_for_the_allocation_itself() {
     let gpu = gpu();
     let stalled = gpu.ctx.new_event().unwrap();
@@ -57,7 +53,6 @@ fn another_stream_waits_for_the_allocation_itself() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn a_free_waits_for_a_reader_on_another_stream() {
     let gpu = gpu();
     let x = gpu.a.upload(&[1; 1024]).unwrap();
@@ -73,7 +68,6 @@ fn a_free_waits_for_a_reader_on_another_stream() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn the_host_waits_before_changing_pinned_memory_that_is_being_uploaded() {
     let gpu = gpu();
     let mut pinned = gpu.ctx.pinned::<i32>(1 << 18).unwrap();
@@ -92,7 +86,6 @@ fn the_host_waits_before_changing_pinned_memory_that_is_being_uploaded() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn the_host_waits_before_reading_pinned_memory_that_is_being_written() {
     let gpu = gpu();
     let mut pinned = gpu.ctx.pinned::<i32>(1).unwrap();
@@ -103,7 +96,6 @@ fn the_host_waits_before_reading_pinned_memory_that_is_being_written() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn dropped_pinned_memory_outlasts_its_upload() {
     let gpu = gpu();
     let mut pinned = gpu.ctx.pinned::<i32>(1024).unwrap();
@@ -116,7 +108,6 @@ fn dropped_pinned_memory_outlasts_its_upload() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn overlapping_views_are_ordered() {
     let gpu = gpu();
     let mut x = gpu.a.zeros::<i32>(6).unwrap();
@@ -128,7 +119,6 @@ fn overlapping_views_are_ordered() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn an_alias_counts_as_a_write_even_where_it_is_only_read() {
     let gpu = gpu();
     let (mut x, mut out) = (gpu.a.zeros::<f32>(1).unwrap(), gpu.a.zeros::<i32>(1).unwrap());
@@ -142,7 +132,6 @@ fn an_alias_counts_as_a_write_even_where_it_is_only_read() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn memory_named_by_the_launch_is_ordered() {
     let gpu = gpu();
     let mut target = gpu.a.zeros::<i32>(1).unwrap();
@@ -158,7 +147,6 @@ fn memory_named_by_the_launch_is_ordered() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn a_dropped_stream_still_orders_its_buffers() {
     let gpu = gpu();
     let mut x = gpu.a.zeros::<i32>(1).unwrap();
@@ -168,7 +156,6 @@ fn a_dropped_stream_still_orders_its_buffers() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn forgetting_a_view_or_a_stream_loses_no_wait() {
     in_child(|| {
         let gpu = gpu();
@@ -182,7 +169,6 @@ fn forgetting_a_view_or_a_stream_loses_no_wait() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn a_module_stays_loaded_until_its_kernels_have_run() {
     let gpu = gpu();
     let mut x = gpu.a.zeros::<i32>(1).unwrap();
@@ -197,7 +183,6 @@ fn a_module_stays_loaded_until_its_kernels_have_run() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn a_buffer_passed_back_and_forth_stays_ordered_through_runs_of_any_length() {
     let gpu = gpu();
     let mut x = gpu.a.zeros::<i32>(1).unwrap();
@@ -215,7 +200,6 @@ fn a_buffer_passed_back_and_forth_stays_ordered_through_runs_of_any_length() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn hundreds_of_views_on_hundreds_of_streams_stay_ordered() {
     let gpu = gpu();
     let mut x = gpu.a.zeros::<i32>(600).unwrap();

@@ -20,7 +20,6 @@ fn warm() -> Gpu {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn queueing_work_and_dropping_buffers_never_blocks_the_host() {
     let gpu = warm();
     let mut pinned = gpu.ctx.pinned::<i32>(1024).unwrap();
@@ -35,7 +34,6 @@ fn queueing_work_and_dropping_buffers_never_blocks_the_host() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn readers_do_not_wait_for_each_other() {
     let gpu = warm();
     let weights = gpu.b.upload(&[1; 64]).unwrap();
@@ -55,7 +53,6 @@ fn readers_do_not_wait_for_each_other() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn disjoint_views_are_written_at_once() {
     let gpu = warm();
     let mut x = gpu.a.zeros::<i32>(2).unwrap();
@@ -70,7 +67,6 @@ fn disjoint_views_are_written_at_once() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn a_buffer_that_changes_hands_does_not_wait_for_later_unrelated_work() {
     let gpu = warm();
     let mut x = gpu.a.zeros::<i32>(1).unwrap();
@@ -85,7 +81,6 @@ fn a_buffer_that_changes_hands_does_not_wait_for_later_unrelated_work() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn a_reused_pinned_buffer_does_not_wait_for_later_unrelated_work() {
     let gpu = warm();
     let mut pinned = gpu.ctx.pinned::<i32>(1).unwrap();

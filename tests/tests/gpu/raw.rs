@@ -9,7 +9,6 @@ use cuda_tests::{STALL_MS, gpu, kernels, stall};
 use crate::{assert_refused, one};
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn every_owning_type_survives_a_trip_through_its_raw_handle() -> cuda_safe::Result<()> {
     let gpu = gpu();
     for ctx in [gpu.ctx.clone(), gpu.ctx.device().new_context()?] {
@@ -34,7 +33,6 @@ fn every_owning_type_survives_a_trip_through_its_raw_handle() -> cuda_safe::Resu
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn a_borrowed_handle_is_not_destroyed_and_keeps_its_owner_alive() -> cuda_safe::Result<()> {
     let gpu = gpu();
     let (event, module) = (gpu.ctx.new_event()?, Module::from_ptx(&gpu.ctx, kernels::PTX)?);
@@ -59,7 +57,6 @@ fn a_borrowed_handle_is_not_destroyed_and_keeps_its_owner_alive() -> cuda_safe::
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn into_raw_waits_for_pending_work() {
     let gpu = gpu();
     let mut pinned = gpu.ctx.pinned::<i32>(1).unwrap();
@@ -72,7 +69,6 @@ fn into_raw_waits_for_pending_work() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn the_runtimes_memory_is_adopted_behind_its_pending_work() {
     let gpu = gpu();
     let mut raw = ptr::null_mut();
@@ -86,7 +82,6 @@ fn the_runtimes_memory_is_adopted_behind_its_pending_work() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn handles_that_cannot_work_are_refused() {
     let gpu = gpu();
     unsafe {

@@ -6,7 +6,6 @@ use cuda_tests::{STALL_MS, gpu, stall};
 use crate::assert_refused;
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn options_reach_the_stream() {
     let gpu = gpu();
     let urgent = *gpu.ctx.stream_priorities().unwrap().start();
@@ -18,7 +17,6 @@ fn options_reach_the_stream() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn the_default_stream_is_ordered_like_any_other() {
     let gpu = gpu();
     let default = gpu.ctx.default_stream();
@@ -30,7 +28,6 @@ fn the_default_stream_is_ordered_like_any_other() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn events_time_the_work_between_them() {
     let gpu = gpu();
     let start = gpu.ctx.new_event().unwrap();
@@ -44,7 +41,6 @@ fn events_time_the_work_between_them() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn an_unrecorded_event_is_done_and_an_untimed_one_has_no_time() {
     let gpu = gpu();
     let timed = gpu.ctx.new_event().unwrap();
@@ -56,7 +52,6 @@ fn an_unrecorded_event_is_done_and_an_untimed_one_has_no_time() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn a_stream_waits_for_an_event() {
     let gpu = gpu();
     let event = gpu.ctx.new_event().unwrap();

@@ -6,7 +6,6 @@ use cuda_tests::gpu;
 use crate::assert_refused;
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn views_reach_exactly_their_elements() {
     let gpu = gpu();
     let s = &gpu.a;
@@ -24,7 +23,6 @@ fn views_reach_exactly_their_elements() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 #[allow(clippy::reversed_empty_ranges)]
 fn bad_ranges_are_refused() {
     let gpu = gpu();
@@ -39,7 +37,6 @@ fn bad_ranges_are_refused() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn casts_check_size_and_alignment() {
     let gpu = gpu();
     let mut bytes = gpu.a.zeros::<u8>(12).unwrap();
@@ -56,7 +53,6 @@ fn casts_check_size_and_alignment() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn an_alias_runs_a_kernel_in_place() {
     let gpu = gpu();
     let mut a = gpu.a.upload(&[1.0_f32, 2.0]).unwrap();
@@ -66,7 +62,6 @@ fn an_alias_runs_a_kernel_in_place() {
 }
 
 #[test]
-#[ignore = "needs a real GPU"]
 fn empty_buffers_and_zero_sized_elements_work() {
     let gpu = gpu();
     let empty = gpu.a.upload(&[0_u64; 0]).unwrap();

@@ -1,4 +1,4 @@
-//! `doctor` and `setup` on machines where something is missing.
+//! xtask on machines where something is missing.
 
 use std::process::Command;
 
@@ -19,6 +19,12 @@ fn doctor_runs_with_no_toolkit_libclang_or_compiler_and_names_each_remedy() {
     {
         assert!(text.contains(part), "no `{part}` in:\n{text}");
     }
+}
+
+#[test]
+fn bench_refuses_to_run_without_a_gpu() {
+    let (ran, text) = xtask("bench", &[("CUDA_VISIBLE_DEVICES", "".as_ref())]);
+    assert!(!ran && text.contains("never use the simulator"), "{text}");
 }
 
 #[test]

@@ -1,0 +1,134 @@
+//! Runs a kernel. The lanes of a warp take each instruction together, wherever they agree on it.
+
+mod grid;
+mod lanes;
+mod registers;
+mod warp;
+
+use cuda_sys::driver::{CUDA_ERROR_NOT_SUPPORTED, CUresult};
+
+pub(crate) use self::grid::{Launch, Shape};
+pub(crate) use self::lanes::{Lanes, lanes_of};
+pub(crate) use self::registers::{Condition, Reg, Row};
+use crate::FindingKind;
+use crate::ptx::syntax::Slot;
+
+/// The memory that lies outside a block, and the time.
+pub(crate) trait Device {
+    fn bytes(&mut self, address: u64, len: usize, touch: Touch) -> Result<&mut [u8], Fault>;
+
+    /// Says in words where an address lies.
+    fn describe(&self, address: u64) -> String;
+
+    /// Nanoseconds. They pass only when asked for, so that a timed loop ends quickly.
+    fn now(&mut self) -> u64;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Touch {
+    Read,
+    Write,
+    Atomic,
+}
+
+/// What ends a kernel or a copy, and with it the context.
+#[derive(Debug)]
+pub(crate) struct Fault(pub(crate) Box<(FindingKind, CUresult, String)>);
+
+impl Fault {
+    #[cold]
+    pub(crate) fn new(kind: FindingKind, code: CUresult, message: impl Into<String>) -> Self {
+        Self(Box::new((kind, code, message.into())))
+    }
+
+    pub(crate) fn unsupported(what: &str) -> Self {
+        Self::new(
+            FindingKind::Unsupported,
+            CUDA_ERROR_NOT_SUPPORTED,
+            format!("the simulator does not support {what}"),
+        )
+    }
+
+    pub(crate) fn at(mut self, place: &str) -> Self {
+        self.0.2 += &format!(" ({place})");
+        self
+    }
+}
+
+pub(crate) struct Instruction {
+    pub(crate) guard: Option<Condition>,
+    pub(crate) action: Action,
+    pub(crate) line: u32,
+}
+
+type Compute = dyn Fn(&mut Lanes<'_>) -> Result<(), Fault> + Send + Sync;
+type Exchange = dyn Fn(&mut Lanes<'_>, &Offers) + Send + Sync;
+
+pub(crate) enum Action {
+    /// Whatever goes straight on to the next instruction.
+    Compute(Box<Compute>),
+    /// To the target that the register picks.
+    Branch(Reg, Vec<usize>),
+    Call(Call),
+    /// With the place of the result in the frame.
+    Return(Option<Slot>),
+    Exit,
+    Barrier(Barrier),
+    /// Each lane offers a value and waits for the `members`; then `finish` runs.
+    Collective {
+        members: Reg,
+        offer: Reg,
+        finish: Box<Exchange>,
+    },
+}
+
+pub(crate) struct Call {
+    pub(crate) target: Reg,
+    pub(crate) args: Vec<Slot>,
+    pub(crate) result: Option<Slot>,
+    pub(crate) caller_registers: usize,
+    pub(crate) caller_bytes: usize,
+}
+
+pub(crate) struct Barrier {
+    pub(crate) id: Reg,
+    /// Without one, every thread of the block that has not exited.
+    pub(crate) count: Option<Reg>,
+    pub(crate) waits: bool,
+    pub(crate) vote: Option<Vote>,
+}
+
+pub(crate) struct Vote {
+    pub(crate) condition: Condition,
+    pub(crate) result: Reg,
+    /// From the number of ayes and the number of voters.
+    pub(crate) tally: fn(u32, u32) -> u64,
+}
+
+/// What each lane brought to a collective instruction.
+#[derive(Default)]
+pub(crate) struct Offers {
+    pub(crate) values: Row,
+    /// The lanes that it named, less those that have exited.
+    pub(crate) members: [u32; 32],
+}
+
+impl Action {
+    pub(crate) fn compute(
+        f: impl Fn(&mut Lanes<'_>) -> Result<(), Fault> + Send + Sync + 'static,
+    ) -> Self {
+        Self::Compute(Box::new(f))
+    }
+
+    /// Sets each lane's destinations from its sources.
+    pub(crate) fn map<const N: usize, const M: usize>(
+        destinations: [Reg; M],
+        sources: [Reg; N],
+        f: impl Fn([u64; N]) -> [u64; M] + Send + Sync + 'static,
+    ) -> Self {
+        Self::compute(move |lanes| {
+            lanes.map(destinations, sources, &f);
+            Ok(())
+        })
+    }
+}

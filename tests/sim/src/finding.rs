@@ -1,0 +1,47 @@
+//! What the simulator reports.
+
+use std::fmt;
+
+/// A mistake in the program under test. Its text names the operations and the allocation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Finding {
+    pub(crate) kind: FindingKind,
+    pub(crate) message: String,
+}
+
+/// The kind of a [`Finding`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FindingKind {
+    /// Two operations touch the same bytes, one of them writes, and nothing orders them.
+    Race,
+    /// Memory or a module is used, and nothing orders that use before its release.
+    UseAfterFree,
+    /// Memory is freed twice.
+    DoubleFree,
+    /// An access lies outside its allocation, or on a device that it cannot reach.
+    OutOfBounds,
+    /// A kernel's access is not aligned to its size.
+    Misaligned,
+    /// Device memory is read before anything has written it.
+    Uninitialized,
+    /// A kernel traps, fails an assertion, overflows its stack or jumps astray.
+    Fault,
+    /// A kernel deadlocks, or does not end.
+    Stuck,
+    /// A kernel needs something that the simulator lacks.
+    Unsupported,
+}
+
+impl Finding {
+    /// What kind of mistake it is.
+    pub fn kind(&self) -> FindingKind {
+        self.kind
+    }
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}

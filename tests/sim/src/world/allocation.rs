@@ -1,0 +1,137 @@
+//! One allocation: its bytes, and the record of who has touched them.
+#![allow(unsafe_code)]
+
+use std::alloc::{self, Layout};
+use std::fmt;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use super::Id;
+use super::order::Op;
+use super::ranges::{Ranges, Written};
+use crate::exec::Touch;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Kind {
+    Device,
+    /// From the stream-ordered allocator. It belongs to its device, and outlives its context.
+    Pooled,
+    Pinned,
+    /// A variable of a module.
+    Variable,
+}
+
+pub(super) struct Allocation {
+    pub(super) address: u64,
+    pub(super) len: usize,
+    pub(super) kind: Kind,
+    pub(super) context: Id,
+    pub(super) device: usize,
+    pub(super) made_by: Arc<Op>,
+    /// Set when the free is queued.
+    pub(super) freed_by: Option<Arc<Op>>,
+    /// Gone once the free has run.
+    pub(super) storage: Option<Storage>,
+    pub(super) written: Written,
+    /// Accesses that later work may still race.
+    pub(super) history: Vec<Record>,
+}
+
+pub(super) struct Record {
+    pub(super) op: Arc<Op>,
+    pub(super) touch: Touch,
+    pub(super) ranges: Ranges,
+}
+
+impl Touch {
+    fn verb(self) -> &'static str {
+        match self {
+            Self::Read => "reads",
+            Self::Write => "writes",
+            Self::Atomic => "atomically updates",
+        }
+    }
+}
+
+impl Allocation {
+    /// Adds an access that has just run, and describes the first that it races.
+    ///
+    /// Everything that is still to run follows whatever the host saw before `horizon`.
+    pub(super) fn record(&mut self, new: Record, horizon: u64) -> Option<String> {
+        let race = self.history.iter().find_map(|old| {
+            let conflicts = old.touch != new.touch || new.touch == Touch::Write;
+            let bytes = (conflicts && !new.op.follows(&old.op))
+                .then(|| old.ranges.overlap(&new.ranges))??;
+            Some(format!(
+                "{} {} bytes {bytes:?} of {self}, {} {} them, and nothing orders the two",
+                old.op,
+                old.touch.verb(),
+                new.op,
+                new.touch.verb(),
+            ))
+        });
+        self.history.retain(|old| {
+            let stands_in = new.touch == old.touch || new.touch == Touch::Write;
+            let replaced = stands_in && new.op.follows(&old.op) && new.ranges.contains(&old.ranges);
+            !replaced && !old.op.seen_before(horizon)
+        });
+        self.history.push(new);
+        race
+    }
+
+    pub(super) fn release_storage(&mut self) {
+        (self.storage, self.written, self.history) = (None, Written::all(), Vec::new());
+    }
+}
+
+impl fmt::Display for Allocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the {} bytes at {:#x} from {}", self.len, self.address, self.made_by.what)
+    }
+}
+
+/// Raw, because the program under test holds pointers into pinned memory.
+pub(super) struct Storage {
+    start: NonNull<u8>,
+    layout: Layout,
+}
+
+// SAFETY: it owns its bytes, as a `Box` would.
+unsafe impl Send for Storage {}
+
+impl Storage {
+    /// Zeroed, and backed only as it is touched. Pinned memory is aligned to a page, and then
+    /// filled with something else, since the host's reads of it cannot be checked.
+    pub(super) fn new(len: usize, pinned: bool) -> Option<Self> {
+        let layout = Layout::from_size_align(len.max(1), if pinned { 4096 } else { 1 }).ok()?;
+        // SAFETY: the size is not zero, and the fill stays within it.
+        unsafe {
+            let start = NonNull::new(if pinned {
+                alloc::alloc(layout)
+            } else {
+                alloc::alloc_zeroed(layout)
+            })?;
+            start.write_bytes(0xa5, if pinned { len } else { 0 });
+            Some(Self { start, layout })
+        }
+    }
+
+    pub(super) fn host_address(&self) -> u64 {
+        self.start.as_ptr().expose_provenance() as u64
+    }
+
+    #[inline]
+    pub(super) fn bytes(&mut self, range: Range<usize>) -> &mut [u8] {
+        assert!(range.start <= range.end && range.end <= self.layout.size());
+        // SAFETY: in bounds. The host may touch these bytes now only if it races the GPU.
+        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr().add(range.start), range.len()) }
+    }
+}
+
+impl Drop for Storage {
+    fn drop(&mut self) {
+        // SAFETY: it was allocated with this layout.
+        unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
+    }
+}

@@ -1,0 +1,222 @@
+//! Allocating and freeing.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use cuda_sys::driver::{
+    CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_NOT_SUPPORTED, CUDA_ERROR_OUT_OF_MEMORY,
+};
+
+use super::allocation::{Allocation, Kind, Storage};
+use super::order::Op;
+use super::ranges::Written;
+use super::work::Work;
+use super::{Id, Result, World, fail, invalid};
+use crate::FindingKind;
+
+/// Device addresses start here, where the host faults as it would on a real one. They are never
+/// reused, and have gaps between them, so a stale or stray pointer is always recognised.
+const DEVICE_SPACE: u64 = 0x00d0 << 48;
+const GAP: u64 = 1 << 16;
+
+const MOST_PINNED: usize = 16 << 30;
+
+/// Freed pinned memory is held back up to this much, so that its address is not soon reused.
+const QUARANTINE: usize = 64 << 20;
+
+#[derive(Default)]
+pub(super) struct Memory {
+    /// Freed ones too.
+    pub(super) allocations: BTreeMap<u64, Allocation>,
+    next_offset: u64,
+    /// By device, and `None` for pinned memory.
+    used: BTreeMap<Option<usize>, usize>,
+    /// Oldest first, with the sequence number of each one's free.
+    quarantine: VecDeque<(u64, u64)>,
+    quarantined_bytes: usize,
+}
+
+pub(super) fn is_device_address(address: u64) -> bool {
+    address >> 48 == DEVICE_SPACE >> 48
+}
+
+impl Memory {
+    /// The allocation that `address` lies in, or in the gap after.
+    pub(super) fn near(&self, address: u64) -> Option<&Allocation> {
+        let (_, found) = self.allocations.range(..=address).next_back()?;
+        let reach = found.len as u64 + if found.kind == Kind::Pinned { 0 } else { GAP };
+        (address - found.address < reach).then_some(found)
+    }
+
+    pub(super) fn alive(&self) -> impl Iterator<Item = String> {
+        let all = self.allocations.values();
+        all.filter(|a| a.freed_by.is_none() && a.kind != Kind::Variable).map(Allocation::to_string)
+    }
+}
+
+fn account(kind: Kind, device: usize) -> Option<usize> {
+    (kind != Kind::Pinned).then_some(device)
+}
+
+impl World {
+    pub(crate) fn free_memory(&self, device: usize) -> usize {
+        self.config.memory - self.memory.used.get(&Some(device)).unwrap_or(&0)
+    }
+
+    pub(crate) fn allocate(&mut self, what: &str, kind: Kind, len: usize) -> Result<u64> {
+        let context = self.current()?;
+        let op = self.host_op(what);
+        self.place(context, kind, len, |_| op)
+    }
+
+    pub(crate) fn allocate_on(&mut self, what: &str, stream: Id, len: usize) -> Result<u64> {
+        if !self.config.memory_pools {
+            return fail(CUDA_ERROR_NOT_SUPPORTED, "this device has no memory pools");
+        }
+        if len == 0 {
+            return Ok(0);
+        }
+        self.place(self.streams[&stream].context, Kind::Pooled, len, |world| {
+            world.enqueue(stream, what, Work::Nothing)
+        })
+    }
+
+    pub(super) fn place(
+        &mut self,
+        context: Id,
+        kind: Kind,
+        len: usize,
+        made_by: impl FnOnce(&mut Self) -> Arc<Op>,
+    ) -> Result<u64> {
+        if len == 0 {
+            return if kind == Kind::Pinned { Ok(0) } else { invalid("the size is zero") };
+        }
+        let (device, pinned) = (self.contexts[&context].device, kind == Kind::Pinned);
+        let used = self.memory.used.entry(account(kind, device)).or_default();
+        let free = if pinned { MOST_PINNED } else { self.config.memory } - *used;
+        let Some(storage) = (len <= free).then(|| Storage::new(len, pinned)).flatten() else {
+            return fail(
+                CUDA_ERROR_OUT_OF_MEMORY,
+                format!("out of memory: {len} bytes were asked for, and {free} are free"),
+            );
+        };
+        *used += len;
+        let address =
+            if pinned { storage.host_address() } else { DEVICE_SPACE + self.memory.next_offset };
+        self.memory.next_offset += (len as u64 + GAP).next_multiple_of(512);
+        let written = if matches!(kind, Kind::Device | Kind::Pooled) {
+            Written::none(len)
+        } else {
+            Written::all()
+        };
+        let (made_by, storage, history) = (made_by(self), Some(storage), Vec::new());
+        let allocation = Allocation {
+            address,
+            len,
+            kind,
+            context,
+            device,
+            made_by,
+            freed_by: None,
+            storage,
+            written,
+            history,
+        };
+        self.memory.allocations.insert(address, allocation);
+        Ok(address)
+    }
+
+    /// Frees on `stream`, or at once. CUDA *may* wait for the device first, so this never does.
+    pub(crate) fn free(
+        &mut self,
+        what: &str,
+        address: u64,
+        pinned: bool,
+        stream: Option<Id>,
+    ) -> Result {
+        self.current()?;
+        let found = self.memory.allocations.get(&address);
+        let Some(allocation) =
+            found.filter(|a| (a.kind == Kind::Pinned) == pinned && a.kind != Kind::Variable)
+        else {
+            return if address == 0 {
+                Ok(())
+            } else {
+                invalid(format!("{address:#x} does not start an allocation of that kind"))
+            };
+        };
+        if let Some(first) = &allocation.freed_by {
+            let message = format!("{what} frees {allocation}, which {first} has freed already");
+            return Err(self.find(FindingKind::DoubleFree, CUDA_ERROR_INVALID_VALUE, message));
+        }
+        let op = match stream {
+            Some(stream) => self.enqueue(stream, what, Work::Free(address)),
+            None => self.host_op(what),
+        };
+        // Work that has not run yet is checked when it does.
+        let allocation = &self.memory.allocations[&address];
+        let users = allocation.history.iter().map(|record| &record.op);
+        let early = users.chain(stream.map(|_| &allocation.made_by)).find(|user| !op.follows(user));
+        if let Some(user) = early {
+            let message = format!("{op} frees {allocation}, and nothing orders that after {user}");
+            self.find(FindingKind::UseAfterFree, super::touch::FOUND, message);
+        }
+        self.mark_freed(address, &op, stream.is_none());
+        Ok(())
+    }
+
+    pub(super) fn mark_freed(&mut self, address: u64, op: &Arc<Op>, at_once: bool) {
+        let memory = &mut self.memory;
+        let Some(allocation) = memory.allocations.get_mut(&address) else { return };
+        allocation.freed_by = Some(op.clone());
+        *memory.used.entry(account(allocation.kind, allocation.device)).or_default() -=
+            allocation.len;
+        if allocation.kind == Kind::Pinned {
+            memory.quarantine.push_back((address, op.sequence));
+            memory.quarantined_bytes += allocation.len;
+            self.empty_quarantine(QUARANTINE);
+        } else if at_once {
+            allocation.release_storage();
+        }
+    }
+
+    pub(super) fn empty_quarantine(&mut self, down_to: usize) {
+        let horizon = self.horizon();
+        while self.memory.quarantined_bytes > down_to
+            && let Some(&(address, freed_at)) = self.memory.quarantine.front()
+            && freed_at < horizon
+        {
+            self.memory.quarantine.pop_front();
+            self.memory.quarantined_bytes -=
+                self.memory.allocations.remove(&address).map_or(0, |a| a.len);
+        }
+    }
+
+    /// Checks one end of a copy or a fill as it is queued. `None` means ordinary host memory.
+    pub(crate) fn check_span(
+        &mut self,
+        what: &str,
+        address: u64,
+        len: usize,
+    ) -> Result<Option<Kind>> {
+        let Some(allocation) = self.memory.near(address) else {
+            return if address == 0 || is_device_address(address) {
+                invalid(format!("{address:#x} is not allocated"))
+            } else {
+                Ok(None)
+            };
+        };
+        let offset = (address - allocation.address) as usize;
+        let (kind, message) = match &allocation.freed_by {
+            Some(free) => {
+                (FindingKind::UseAfterFree, format!("{what} uses {allocation}, after {free}"))
+            }
+            None if offset.saturating_add(len) > allocation.len => (
+                FindingKind::OutOfBounds,
+                format!("{what} touches {len} bytes at offset {offset} of {allocation}"),
+            ),
+            None => return Ok(Some(allocation.kind)),
+        };
+        Err(self.find(kind, CUDA_ERROR_INVALID_VALUE, message))
+    }
+}

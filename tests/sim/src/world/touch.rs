@@ -1,0 +1,168 @@
+//! One operation's way into memory, which checks each access and notes it.
+
+use std::sync::Arc;
+
+use cuda_sys::driver::{CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_ILLEGAL_STATE, CUresult};
+
+use super::World;
+use super::allocation::{Allocation, Kind, Record};
+use super::order::Op;
+use super::ranges::Ranges;
+use crate::FindingKind;
+use crate::exec::{Device, Fault, Touch};
+
+/// What a call returns for a mistake that a GPU would not report. The context lives on.
+pub(super) const FOUND: CUresult = CUDA_ERROR_ILLEGAL_STATE;
+
+/// How far the clock jumps each time that a kernel reads it.
+const TICK_NANOSECONDS: u64 = 100_000;
+
+pub(super) struct Toucher<'a> {
+    world: &'a mut World,
+    op: &'a Arc<Op>,
+    /// For a kernel, the devices whose memory it can reach. A copy reaches all.
+    devices: Option<Vec<usize>>,
+    /// Taken out of the world until the end, which makes them quick to find.
+    open: Vec<Open>,
+}
+
+struct Open {
+    allocation: Allocation,
+    /// Indexed by [`Touch`].
+    touched: [Ranges; 3],
+    first_unwritten: Option<usize>,
+}
+
+impl<'a> Toucher<'a> {
+    pub(super) fn new(world: &'a mut World, op: &'a Arc<Op>, devices: Option<Vec<usize>>) -> Self {
+        Self { world, op, devices, open: Vec::new() }
+    }
+
+    fn near(&self, address: u64) -> Option<&Allocation> {
+        let open = self.open.iter().map(|open| &open.allocation);
+        let just_past = open.filter(|a| address.wrapping_sub(a.address) < a.len as u64 + (1 << 16));
+        just_past.chain(self.world.memory.near(address)).max_by_key(|allocation| allocation.address)
+    }
+
+    #[cold]
+    fn out_of_bounds(&self, address: u64, len: usize) -> Fault {
+        let message = format!("it touches {len} bytes at {}", self.describe(address));
+        Fault::new(FindingKind::OutOfBounds, CUDA_ERROR_ILLEGAL_ADDRESS, message)
+    }
+
+    #[cold]
+    fn open(&mut self, address: u64, len: usize) -> Result<usize, Fault> {
+        let inside = |a: &&Allocation| address - a.address < a.len as u64;
+        let allocation = self
+            .world
+            .memory
+            .near(address)
+            .filter(inside)
+            .ok_or_else(|| self.out_of_bounds(address, len))?;
+        let fault = |kind: FindingKind, why: String| {
+            Err(Fault::new(
+                kind,
+                CUDA_ERROR_ILLEGAL_ADDRESS,
+                format!("it uses {allocation}, {why}"),
+            ))
+        };
+        if let Some(free) = allocation
+            .freed_by
+            .as_ref()
+            .filter(|free| !free.follows(self.op) || allocation.storage.is_none())
+        {
+            return fault(
+                FindingKind::UseAfterFree,
+                format!("and nothing orders that before {free}"),
+            );
+        }
+        if allocation.kind != Kind::Pinned
+            && self.devices.as_ref().is_some_and(|own| !own.contains(&allocation.device))
+        {
+            return fault(
+                FindingKind::OutOfBounds,
+                format!("on device {}, without peer access", allocation.device),
+            );
+        }
+        let start = allocation.address;
+        if allocation.kind == Kind::Pooled && !self.op.follows(&allocation.made_by) {
+            let message = format!(
+                "{} uses {allocation}, and nothing orders that after {}",
+                self.op, allocation.made_by
+            );
+            self.world.find(FindingKind::Race, FOUND, message);
+        }
+        let allocation = self.world.memory.allocations.remove(&start).expect("it was just found");
+        self.open.push(Open { allocation, touched: Default::default(), first_unwritten: None });
+        Ok(self.open.len() - 1)
+    }
+}
+
+impl Device for Toucher<'_> {
+    fn bytes(&mut self, address: u64, len: usize, touch: Touch) -> Result<&mut [u8], Fault> {
+        let holds = |open: &Open| {
+            address.wrapping_sub(open.allocation.address) < open.allocation.len as u64
+        };
+        let index = match self.open.iter().position(holds) {
+            Some(index) => index,
+            None => self.open(address, len)?,
+        };
+        let offset = (address - self.open[index].allocation.address) as usize;
+        let range = offset..offset + len;
+        if range.end > self.open[index].allocation.len {
+            return Err(self.out_of_bounds(address, len));
+        }
+        let Open { allocation, touched, first_unwritten } = &mut self.open[index];
+        touched[touch as usize].add(range.clone());
+        if touch != Touch::Write && first_unwritten.is_none() {
+            *first_unwritten = allocation.written.gap(range.clone());
+        }
+        if touch != Touch::Read {
+            allocation.written.mark(range.clone());
+        }
+        Ok(allocation.storage.as_mut().expect("it was checked on opening").bytes(range))
+    }
+
+    fn describe(&self, address: u64) -> String {
+        match self.near(address) {
+            Some(allocation) => format!("offset {} of {allocation}", address - allocation.address),
+            None => format!("{address:#x}, which is in no allocation"),
+        }
+    }
+
+    fn now(&mut self) -> u64 {
+        self.world.nanoseconds += TICK_NANOSECONDS;
+        self.world.nanoseconds
+    }
+}
+
+impl Drop for Toucher<'_> {
+    /// Puts the allocations back, with what was done to them.
+    fn drop(&mut self) {
+        let horizon = self.world.horizon();
+        for Open { mut allocation, touched, first_unwritten } in self.open.drain(..) {
+            let mut race = None;
+            for (mut ranges, touch) in
+                touched.into_iter().zip([Touch::Read, Touch::Write, Touch::Atomic])
+            {
+                if !ranges.is_empty() {
+                    ranges.normalize();
+                    race = race
+                        .or(allocation
+                            .record(Record { op: self.op.clone(), touch, ranges }, horizon));
+                }
+            }
+            if let Some(race) = race {
+                self.world.find(FindingKind::Race, FOUND, race);
+            }
+            if let Some(offset) = first_unwritten {
+                let message = format!(
+                    "{} reads byte {offset} of {allocation}, which nothing has written before it",
+                    self.op
+                );
+                self.world.find(FindingKind::Uninitialized, FOUND, message);
+            }
+            self.world.memory.allocations.insert(allocation.address, allocation);
+        }
+    }
+}

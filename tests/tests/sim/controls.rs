@@ -1,0 +1,220 @@
+//! The simulator's controls, and what the safe layer does on the machines that they make.
+
+use std::thread;
+
+use cuda_safe::sys::driver::*;
+use cuda_safe::{Code, Context, Device, ErrorKind, Module, Version, check};
+use cuda_sim::{Config, Machine};
+use cuda_tests::{in_child, kernels};
+
+use crate::{on, one};
+
+#[test]
+fn machines_on_different_threads_keep_apart() {
+    let test = |devices: usize| {
+        on(Config::new().devices(devices).memory(devices << 24), |machine, a, _| {
+            for _ in 0..20 {
+                assert_eq!(Device::count().unwrap(), devices);
+                assert_eq!(
+                    Context::primary(0).unwrap().memory_info().unwrap().total,
+                    devices << 24
+                );
+                machine.fail_call(2, CUDA_ERROR_UNKNOWN);
+                assert!(a.synchronize().is_err());
+                let calls = machine.calls_during(|| a.synchronize().unwrap());
+                assert!(
+                    calls
+                        .iter()
+                        .map(|call| call.function)
+                        .eq(["cuCtxGetCurrent", "cuStreamSynchronize"])
+                );
+                // Large enough for the copy threads, which all machines share.
+                assert!(
+                    a.download(&a.upload(&vec![devices as u8; 5 << 20]).unwrap()).unwrap()[0]
+                        == devices as u8
+                );
+            }
+        });
+    };
+    thread::scope(|scope| (1..=4).for_each(|devices| _ = scope.spawn(move || test(devices))));
+}
+
+#[test]
+fn a_context_keeps_its_machine_on_another_thread() {
+    let machine = Machine::new(Config::new().devices(2));
+    let buffer =
+        machine.run(|| Context::primary(1).unwrap().new_stream().unwrap().upload(&[4]).unwrap());
+    let read = thread::spawn(move || buffer.context().default_stream().download(&buffer).unwrap());
+    assert_eq!((read.join().unwrap(), machine.alive()), (vec![4], Vec::new()));
+}
+
+#[test]
+fn a_machine_without_devices_says_so() {
+    let error = Machine::new(Config::new().devices(0)).run(|| Context::primary(0)).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::NoDevice);
+}
+
+#[test]
+fn kernels_reach_another_device_only_with_peer_access_and_copies_always_do() {
+    for peers in [true, false] {
+        on(Config::new().devices(2).peer_access(peers), |machine, here, other| unsafe {
+            let there = Context::primary(1).unwrap().new_stream().unwrap();
+            let mut far = there.upload(&here.upload(&[7]).unwrap()).unwrap();
+            assert_eq!(there.download(&far).unwrap(), [7]);
+
+            let mut can = 0;
+            let [from, to] = [here, &there].map(|stream| stream.context().device().as_raw());
+            check!(cuDeviceCanAccessPeer(&mut can, from, to)).unwrap();
+            let enabled = check!(cuCtxEnablePeerAccess(there.context().as_raw(), 0));
+            assert_eq!((can == 1, enabled.is_ok()), (peers, peers));
+
+            kernels::delayed_store(here, one(), far.device_ptr(), 8, 0).unwrap();
+            assert_eq!(here.synchronize().is_ok(), peers);
+            let found = machine.take_findings();
+            assert_eq!(found.iter().any(|f| f.to_string().contains("without peer access")), !peers);
+            assert_eq!(
+                there.download(&far.slice_mut(..).unwrap()).unwrap(),
+                [if peers { 8 } else { 7 }]
+            );
+            // Their context may be dead, and their drops would say so.
+            std::mem::forget((here.clone(), other.clone()));
+        });
+    }
+}
+
+#[test]
+fn small_memory_runs_out_and_comes_back() {
+    for pools in [true, false] {
+        on(Config::new().memory(1000).memory_pools(pools), |_, a, b| {
+            let mut first = a.zeros::<u8>(600).unwrap();
+            assert_eq!(b.zeros::<u8>(600).unwrap_err().kind(), ErrorKind::OutOfMemory);
+            b.fill(&mut first, 1).unwrap();
+            drop(first);
+            assert_eq!(b.download(&a.zeros::<u8>(1000).unwrap()).unwrap(), [0; 1000]);
+        });
+    }
+}
+
+#[test]
+fn an_old_driver_refuses_new_ptx_and_a_newer_runtime() {
+    on(Config::new().driver_version(11, 8), |_, a, _| {
+        assert_eq!(Version::driver().unwrap(), Version::new(11, 8));
+        let launched = unsafe { kernels::delay(a, one(), 0) };
+        for error in
+            [Module::from_ptx(a.context(), kernels::PTX).unwrap_err(), launched.unwrap_err()]
+        {
+            assert!(error.to_string().contains("update the driver"), "{error}");
+        }
+    });
+}
+
+#[test]
+fn a_driver_that_lacks_one_function_fails_that_call_by_name_and_no_other() {
+    in_child(|| {
+        cuda_sim::install_without(&["cuEventElapsedTime"]);
+        let ctx = Context::primary(0).unwrap();
+        let (stream, event) = (ctx.new_stream().unwrap(), ctx.new_event().unwrap());
+        stream.record(&event).unwrap();
+        let error = event.elapsed_since(&event).unwrap_err();
+        assert_eq!(
+            (error.kind(), error.function()),
+            (ErrorKind::MissingSymbol, Some("cuEventElapsedTime"))
+        );
+        assert!(error.to_string().contains("update the driver") && !error.is_fatal());
+        assert_eq!(stream.download(&stream.upload(&[1]).unwrap()).unwrap(), [1]);
+    });
+}
+
+#[test]
+fn a_code_that_the_headers_do_not_know_is_an_error_with_its_number() {
+    on(Config::new(), |machine, a, _| {
+        machine.fail_call_to("cuStreamQuery", 2, CUresult(31337));
+        assert!(a.is_done().unwrap());
+        let error = a.is_done().unwrap_err();
+        assert_eq!(error.code(), Some(Code::Driver(CUresult(31337))));
+        assert!(
+            error.to_string().starts_with("cuStreamQuery failed with an unknown code (31337)"),
+            "{error}"
+        );
+        assert!(a.is_done().unwrap());
+    });
+}
+
+#[test]
+fn what_is_not_modelled_is_not_supported() {
+    on(Config::new(), |_, _, _| unsafe {
+        assert_eq!(cuMemAllocManaged(&mut 0, 8, 1), CUDA_ERROR_NOT_SUPPORTED);
+        assert_eq!(cuda_safe::sys::runtime::cudaDeviceReset().0, CUDA_ERROR_NOT_SUPPORTED.0);
+    });
+}
+
+#[test]
+fn when_pinning_fails_plain_slices_still_copy_and_are_let_go_on_return() {
+    on(Config::new(), |machine, a, b| {
+        let mut pinned = a.context().pinned::<u8>(100).unwrap();
+        let slice = pinned.write().unwrap();
+        slice.fill(1);
+        machine.fail_call_to("cuMemHostAlloc", 1, CUDA_ERROR_OUT_OF_MEMORY);
+        let buffer = a.upload(slice).unwrap();
+        slice.fill(2);
+        machine.fail_call_to("cuMemHostAlloc", 1, CUDA_ERROR_OUT_OF_MEMORY);
+        // Even a failed wait must not leave the copy in flight.
+        machine.fail_call_to("cuStreamSynchronize", 1, CUDA_ERROR_UNKNOWN);
+        assert!(b.copy(&buffer, slice).is_err());
+        assert_eq!(slice, [1; 100]);
+    });
+}
+
+#[test]
+fn failing_any_one_call_of_a_threaded_copy_gives_an_error_and_leaves_staging_usable() {
+    let data: Vec<u8> = (0..9 << 20).map(|index| (index % 251) as u8).collect();
+    let mut failures = 0;
+    for nth in 1.. {
+        let mut fired = false;
+        on(Config::new(), |machine, a, b| {
+            let (mut buffer, mut back) = (a.zeros::<u8>(data.len()).unwrap(), vec![0; data.len()]);
+            let mut round_trip =
+                || b.copy(&data, &mut buffer).and_then(|()| a.copy(&buffer, &mut back));
+            let mut outcome = Ok(());
+            machine.fail_call(nth, CUDA_ERROR_UNKNOWN);
+            let calls = machine.calls_during(|| outcome = round_trip());
+            fired = calls.len() >= nth;
+            assert_eq!(outcome.is_err(), fired, "call {nth}");
+            // Uses up the failure, if it is still to come.
+            (calls.len()..nth).for_each(|_| _ = Version::driver());
+            round_trip().unwrap();
+            assert!(back == data, "call {nth}");
+        });
+        if !fired {
+            break;
+        }
+        failures += 1;
+    }
+    assert!(failures > 40);
+}
+
+#[test]
+fn memory_whose_last_use_cannot_be_shown_to_have_ended_is_leaked() {
+    on(Config::new(), |machine, a, b| {
+        let owner = std::sync::Arc::new(());
+        let pinned = a.context().pinned::<u8>(11).unwrap();
+        let device = a.upload(&pinned).unwrap();
+        let lent =
+            unsafe { cuda_safe::Buffer::<u8>::borrow_raw(a, device.as_raw(), 11, owner.clone()) }
+                .unwrap();
+        let _reader = b.upload(&device).unwrap();
+        let before = machine.alive().into_iter().filter(|text| text.contains("11 bytes")).count();
+
+        machine.fail_call_to("cuEventSynchronize", 1, CUDA_ERROR_UNKNOWN);
+        assert!(cuda_safe::close(pinned).is_err());
+        machine.fail_call_to("cuEventSynchronize", 1, CUDA_ERROR_UNKNOWN);
+        assert!(cuda_safe::close(lent).is_err());
+        machine.fail_call_to("cuStreamWaitEvent", 1, CUDA_ERROR_UNKNOWN);
+        assert!(cuda_safe::close(device).is_err());
+        assert_eq!(
+            machine.alive().into_iter().filter(|text| text.contains("11 bytes")).count(),
+            before
+        );
+        assert_eq!(std::sync::Arc::strong_count(&owner), 2);
+    });
+}

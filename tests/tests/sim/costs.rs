@@ -1,0 +1,80 @@
+//! How many CUDA calls the safe layer makes.
+
+use std::collections::BTreeMap;
+
+use cuda_safe::{Launch, Module};
+use cuda_sim::{Config, Machine};
+
+use crate::on;
+
+/// Every call but the look at the current context, with how often it was made.
+fn tally(machine: Machine, f: impl FnOnce()) -> Vec<(&'static str, usize)> {
+    let mut counts = BTreeMap::new();
+    machine.calls_during(f).iter().for_each(|call| *counts.entry(call.function).or_insert(0) += 1);
+    counts.remove("cuCtxGetCurrent");
+    counts.into_iter().collect()
+}
+
+#[test]
+fn ten_thousand_launches_on_one_stream_are_ten_thousand_calls() {
+    on(Config::new(), |machine, s, _| {
+        let (a, b, mut sum) =
+            (s.upload(&[1.0_f32]).unwrap(), s.upload(&[2.0]).unwrap(), s.zeros(1).unwrap());
+        let module = Module::from_ptx(s.context(), cuda_kernels::ELEMENTWISE_PTX).unwrap();
+        let loaded = module.kernel::<(*const f32, *const f32, *mut f32, i32)>("add").unwrap();
+        let calls = tally(machine, || {
+            for _ in 0..10_000 {
+                unsafe { cuda_kernels::add(s, Launch::new(1, 1), &a, &b, &mut sum, 1) }.unwrap();
+                unsafe { loaded.launch(s, Launch::new(1, 1), (&a, &b, &mut sum, 1)) }.unwrap();
+            }
+        });
+        assert_eq!(calls, [("cuLaunchKernel", 10_000), ("cudaLaunchKernel", 10_000)]);
+    });
+}
+
+#[test]
+fn weights_that_many_streams_read_cost_one_wait_each() {
+    on(Config::new(), |machine, a, b| {
+        let weights = a.upload(&[1; 8]).unwrap();
+        let mut readers =
+            [b.clone(), a.context().new_stream().unwrap()].map(|s| (s.zeros::<i32>(8).unwrap(), s));
+        let calls = tally(machine, || {
+            for _ in 0..100 {
+                readers.iter_mut().for_each(|(copy, stream)| stream.copy(&weights, copy).unwrap());
+            }
+        });
+        assert_eq!(
+            calls,
+            [
+                ("cuEventCreate", 1),
+                ("cuEventRecord", 1),
+                ("cuMemcpyDtoDAsync", 200),
+                ("cuStreamWaitEvent", 2)
+            ]
+        );
+    });
+}
+
+#[test]
+fn events_follow_each_use_only_for_a_while_after_a_hand_over() {
+    on(Config::new(), |machine, a, b| {
+        let mut buffer = a.zeros::<u8>(8).unwrap();
+        for (stream, patience) in [(b, 16), (a, 32), (b, 64)] {
+            let calls =
+                tally(machine, || (0..100).for_each(|_| stream.fill(&mut buffer, 1).unwrap()));
+            assert!(calls.contains(&("cuEventRecord", 1 + patience)), "{calls:?}");
+        }
+    });
+}
+
+#[test]
+fn a_small_upload_is_one_call_and_a_drop_is_one_more() {
+    on(Config::new(), |machine, s, _| {
+        let mut buffer = s.upload(&[0; 64]).unwrap();
+        assert_eq!(
+            tally(machine, || s.copy(&[1; 64], &mut buffer).unwrap()),
+            [("cuMemcpyHtoDAsync", 1)]
+        );
+        assert_eq!(tally(machine, || drop(buffer)), [("cuMemFreeAsync", 1)]);
+    });
+}

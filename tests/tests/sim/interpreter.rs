@@ -1,0 +1,200 @@
+//! The PTX that the interpreter takes, what it refuses, and how fast it is.
+
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::process::Command;
+use std::ptr::{null, null_mut};
+use std::time::Instant;
+
+use cuda_safe::{Launch, Module, Result, Stream};
+use cuda_sim::{Config, FindingKind};
+use cuda_sys_toolkit::Search;
+use cuda_tests::ordinary;
+
+use crate::on;
+
+const SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/ordinary.cu");
+
+fn nvcc(flags: &[&str], source: &str) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    let mut nvcc = Command::new(Search::from_env().toolkit().unwrap().nvcc());
+    let ptx = folder.path().join("k.ptx");
+    assert!(nvcc.args(flags).args(["-ptx", source, "-o"]).arg(&ptx).status().unwrap().success());
+    std::fs::read_to_string(ptx).unwrap()
+}
+
+/// The body starts on line 5.
+fn module(body: &str) -> String {
+    format!(
+        ".version 8.0\n.target sm_75\n.address_size 64\n\
+         .entry k(.param .u64 data) {{ .reg .b32 %r<9>; .reg .b64 %rd<3>; .reg .pred %p;\n{body}\n}}"
+    )
+}
+
+fn run(stream: &Stream, ptx: &str, launch: Launch) -> Result<Vec<u32>> {
+    let kernel = Module::from_ptx(stream.context(), ptx)?.kernel::<(*mut u32,)>("k")?;
+    let mut data = stream.zeros(256)?;
+    unsafe { kernel.launch(stream, launch, (&mut data,))? };
+    let outcome = stream.download(&data);
+    // After a fault these would fail too.
+    _ = cuda_safe::close((data, kernel));
+    outcome
+}
+
+#[test]
+fn ordinary_kernels_run_however_nvcc_compiles_them() {
+    for flags in
+        [&["-G"][..], &["-lineinfo", "-arch=compute_90"], &["-arch=compute_80", "-Xcicc", "-O1"]]
+    {
+        let ptx = nvcc(flags, SOURCE);
+        on(Config::new(), |_, stream, _| ordinary::check(stream, &ptx, ordinary::FILES[0].1));
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn ordinary_kernels_run_as_nvrtc_compiles_them() {
+    let toolkit = Search::from_env().toolkit().unwrap();
+    let open =
+        |name: String| unsafe { libloading::Library::new(toolkit.lib_dir().join(name)) }.unwrap();
+    let _builtins = open(format!("libnvrtc-builtins.so.{}", toolkit.version()));
+    let nvrtc = Box::leak(Box::new(open(format!("libnvrtc.so.{}", toolkit.version().major()))));
+    macro_rules! call {
+        ($name:ident($($argument:expr => $ty:ty),*)) => {{
+            let function = unsafe { nvrtc.get::<unsafe extern "C" fn($($ty),*) -> c_int>(stringify!($name)) };
+            assert_eq!(unsafe { function.unwrap()($($argument),*) }, 0, stringify!($name));
+        }};
+    }
+    let source = CString::new(std::fs::read(SOURCE).unwrap()).unwrap();
+    let include = CString::new(format!("-I{}", toolkit.include_dir().display())).unwrap();
+    let (mut program, mut size) = (null_mut::<c_void>(), 0);
+    let options = [include.as_ptr(), c"--device-int128".as_ptr()];
+    type Text = *const c_char;
+    call!(nvrtcCreateProgram(&mut program => *mut *mut c_void, source.as_ptr() => Text, null() => Text, 0 => c_int, null() => Text, null() => Text));
+    call!(nvrtcCompileProgram(program => *mut c_void, 2 => c_int, options.as_ptr() => *const Text));
+    call!(nvrtcGetPTXSize(program => *mut c_void, &mut size => *mut usize));
+    let mut ptx = vec![0; size];
+    call!(nvrtcGetPTX(program => *mut c_void, ptx.as_mut_ptr() => *mut u8));
+    let ptx = String::from_utf8(ptx).unwrap();
+    on(Config::new(), |_, stream, _| ordinary::check(stream, &ptx, ordinary::FILES[0].1));
+}
+
+#[test]
+fn printf_formats_its_arguments() {
+    if let Ok(ptx) = std::env::var("PRINTING_PTX") {
+        return on(Config::new(), |_, stream, _| _ = run(stream, &ptx, Launch::new(1, 2)).unwrap());
+    }
+    let source = tempfile::Builder::new().suffix(".cu").tempfile().unwrap();
+    let code = r#"#include <cstdio>
+        extern "C" __global__ void k(int *) { printf("[%3d|%-4s|%05lld|%.2f|%x%%]", threadIdx.x, "ab", -7LL, 2.5, 255); }"#;
+    std::fs::write(&source, code).unwrap();
+    let mut child = Command::new(std::env::current_exe().unwrap());
+    child.args(["--exact", "interpreter::printf_formats_its_arguments", "--nocapture"]);
+    let output =
+        child.env("PRINTING_PTX", nvcc(&[], source.path().to_str().unwrap())).output().unwrap();
+    let said = String::from_utf8(output.stdout).unwrap();
+    assert!(said.contains("[  0|ab  |-0007|2.50|ff%][  1|ab  |"), "{said}");
+}
+
+#[test]
+fn malformed_ptx_is_an_error_with_its_line() {
+    on(Config::new(), |_, stream, _| {
+        for (body, expected) in [
+            ("frobnicate.u32 %r1;", "line 5: `frobnicate.u32`: there is no such instruction"),
+            ("\nadd.u32 %r1, %r2;", "line 6: `add.u32`: it has 2 operands, and takes 3"),
+            ("/*\n*/ mov.u32 %r9, 1;", "line 6: `mov.u32`: `%r9` is not declared"),
+            ("bra nowhere;", "line 5: `bra`: `nowhere` is not declared"),
+            ("mov.u32 %r1 1;", "line 5: expected `,` or `;`, but found `1`"),
+            ("mov.u32 %r1, 0x;", "line 5: expected a number"),
+            ("mov.u32 %r1, é;", "line 5: unexpected character 'é'"),
+            ("/* never closed", "line 5: the closing `*/` is missing"),
+            ("{", "line 6: expected an instruction, a declaration or `}`, but found the end"),
+            (".reg .b32 %x<999999999>;", "line 5: there are more than"),
+            (".local .b8 x[99999][99999];", "line 5: `x` is too large"),
+            (
+                &format!("mov.u32 %r1, {};", "{".repeat(100_000)),
+                "line 5: the operand nests too deeply",
+            ),
+        ] {
+            let error = Module::from_ptx(stream.context(), &module(body)).unwrap_err();
+            assert!(error.log().unwrap().contains(expected), "{error}");
+        }
+    });
+}
+
+#[test]
+fn damaged_ptx_never_panics_the_parser() {
+    let text = ordinary::FILES[0].0;
+    let mut rng = fastrand::Rng::with_seed(1);
+    on(Config::new(), |_, stream, _| {
+        let mut refused = 0;
+        for _ in 0..200 {
+            let (at, from) = (rng.usize(..text.len() - 40), rng.usize(..text.len() - 40));
+            let damaged =
+                [&text[..at], &text[from..from + rng.usize(..8)], &text[at + rng.usize(..40)..]]
+                    .concat();
+            if let Err(error) = Module::from_ptx(stream.context(), &damaged) {
+                assert!(error.to_string().contains("PTX"), "{error}");
+                refused += 1;
+            }
+        }
+        assert!(refused > 100);
+    });
+}
+
+#[test]
+fn a_kernel_that_cannot_be_run_to_its_end_says_why() {
+    use FindingKind::*;
+    for (body, kind, expected) in [
+        (
+            "movmatrix.sync.aligned.m8n8.trans.b16 %r1, %r2;",
+            Unsupported,
+            "`movmatrix.sync.aligned.m8n8.trans.b16` (PTX line 5)",
+        ),
+        ("cvt.rna.tf32.f32 %r1, %r2;", Unsupported, "`cvt.rna.tf32.f32`"),
+        ("mov.u32 %r1, %envreg1;", Unsupported, "`mov.u32`"),
+        ("mov.u32 %r1, %warpid; bar.sync %r1;", Stuck, "barriers that can never all open"),
+        ("AGAIN: bar.sync 0; bra AGAIN;", Stuck, "does not end"),
+        (".local .b8 x[4]; ld.local.u32 %r1, [x+4];", OutOfBounds, "local memory"),
+        (".local .b8 x[999999];", Fault, "stack overflows"),
+    ] {
+        on(Config::new(), |machine, stream, other| {
+            let error = run(stream, &module(body), Launch::new(1, 33)).unwrap_err();
+            assert!(error.to_string().contains(expected), "{error}");
+            assert_eq!(machine.take_findings()[0].kind(), kind);
+            std::mem::forget((stream.clone(), other.clone()));
+        });
+    }
+}
+
+#[test]
+fn an_unsupported_instruction_that_is_never_reached_does_no_harm() {
+    let body = "ld.param.u64 %rd1, [data]; st.u32 [%rd1], 9; ret; elect.sync %r1|%p, -1;";
+    on(Config::new(), |_, stream, _| {
+        assert_eq!(run(stream, &module(body), Launch::new(1, 1)).unwrap()[0], 9)
+    });
+}
+
+#[test]
+fn it_runs_fifty_million_thread_instructions_a_second() {
+    const ROUNDS: u32 = 2000;
+    const LOOP: &str = "
+        ld.global.u32 %r3, [%rd1]; ld.shared.u32 %r4, [%r2]; fma.rn.f32 %r5, %r4, 0.5, 1.0;
+        st.shared.u32 [%r2], %r5; mad.lo.u32 %r6, %r3, 7, %r4; xor.b32 %r6, %r6, %r1; add.u32 %r3, %r3, 1;
+        st.global.u32 [%rd1], %r3; setp.lt.u32 %p, %r3, %r7; @%p bra AGAIN;";
+    let ptx = module(&format!(
+        ".shared .b32 tile[256]; mov.u32 %r1, %tid.x; mad.lo.u32 %r2, %r1, 4, tile; mov.u32 %r7, {ROUNDS};
+        ld.param.u64 %rd1, [data]; mad.wide.u32 %rd1, %r1, 4, %rd1; AGAIN: {LOOP}"
+    ));
+    on(Config::new(), |_, stream, _| {
+        // Other tests compete for the cores, so the best of several tries counts.
+        let rates = (0..20).map(|_| {
+            let began = Instant::now();
+            assert_eq!(run(stream, &ptx, Launch::new(1, 256)).unwrap(), [ROUNDS; 256]);
+            f64::from(256 * ROUNDS) * LOOP.matches(';').count() as f64
+                / began.elapsed().as_secs_f64()
+        });
+        let best = rates.fold(0.0, f64::max);
+        println!("{:.0} million thread-instructions a second", best / 1e6);
+        assert!(best > 50e6);
+    });
+}

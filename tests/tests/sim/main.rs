@@ -1,0 +1,25 @@
+//! Tests that need the simulator's checks or controls. They use it even where there is a GPU.
+#![allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
+
+mod controls;
+mod costs;
+mod findings;
+mod interpreter;
+mod random_programs;
+
+use cuda_safe::{Context, Launch, Stream};
+use cuda_sim::{Config, Machine};
+
+/// Runs `f` with two streams on a machine of its own.
+#[track_caller]
+fn on(config: Config, f: impl FnOnce(Machine, &Stream, &Stream)) {
+    let machine = Machine::new(config);
+    machine.run(|| {
+        let ctx = Context::primary(0).unwrap();
+        f(machine, &ctx.new_stream().unwrap(), &ctx.new_stream().unwrap());
+    });
+}
+
+fn one() -> Launch {
+    Launch::new(1, 1)
+}

@@ -1,0 +1,267 @@
+//! Drives the safe layer with random programs, and compares it with doing each step at once.
+
+use std::mem;
+use std::ops::Range;
+
+use cuda_safe::sys::driver::CUDA_ERROR_OUT_OF_MEMORY;
+use cuda_safe::{
+    Buffer, Context, Kernel, Launch, MemoryMut, Module, Pinned, Result, Stream, View, ViewMut,
+};
+use cuda_sim::{Config, Machine};
+use fastrand::Rng;
+
+const SEEDS: u64 = 400;
+const STEPS: usize = 150;
+
+enum Memory {
+    Device(Buffer<i32>),
+    Pinned(Pinned<i32>),
+}
+
+/// Some memory, and what it would hold if every step ran at once.
+struct Item {
+    memory: Memory,
+    model: Vec<i32>,
+}
+
+impl Item {
+    fn all(&mut self) -> ViewMut<'_, i32> {
+        match &mut self.memory {
+            Memory::Device(buffer) => buffer.view_mut(),
+            Memory::Pinned(pinned) => pinned.view_mut(),
+        }
+    }
+
+    fn part(&self, range: Range<usize>) -> Result<View<'_, i32>> {
+        match &self.memory {
+            Memory::Device(buffer) => buffer.slice(range),
+            Memory::Pinned(pinned) => pinned.slice(range),
+        }
+    }
+}
+
+struct Program {
+    rng: Rng,
+    machine: Machine,
+    ctx: Context,
+    streams: Vec<Stream>,
+    items: Vec<Item>,
+    increment: Option<Kernel<(*mut i32, i32, i32)>>,
+    /// The size of most allocations. Large ones take the staged paths.
+    size: usize,
+    forgot: bool,
+}
+
+impl Program {
+    fn range(&mut self, within: usize, len: usize) -> Range<usize> {
+        let start = self.rng.usize(..=within - len);
+        start..start + len
+    }
+
+    fn values(&mut self, len: usize) -> Vec<i32> {
+        let first = self.rng.i32(..1 << 20);
+        (first..).take(len).collect()
+    }
+
+    fn allocate(&mut self, stream: &Stream) -> Result<()> {
+        let len = if self.rng.bool() { self.size } else { self.rng.usize(..=self.size) };
+        let mut model = vec![0; len];
+        let memory = match self.rng.u8(..4) {
+            0 => Memory::Pinned(self.ctx.pinned(len)?),
+            1 => Memory::Device(stream.zeros(len)?),
+            2 => {
+                let mut buffer = unsafe { stream.uninit(len)? };
+                self.streams[0].fill(&mut buffer, 0)?;
+                Memory::Device(buffer)
+            }
+            _ => {
+                model = self.values(len);
+                Memory::Device(stream.upload(&model)?)
+            }
+        };
+        self.items.push(Item { memory, model });
+        Ok(())
+    }
+
+    fn step(&mut self) -> Result<()> {
+        // Streams keep their turn for a while, so that runs on one stream happen too.
+        if self.rng.bool() {
+            self.rng.shuffle(&mut self.streams);
+        }
+        let stream = self.streams[1].clone();
+        if self.items.len() < 2 || (self.items.len() < 5 && self.rng.u8(..6) == 0) {
+            return self.allocate(&stream);
+        }
+        let mut item = self.items.swap_remove(self.rng.usize(..self.items.len()));
+        match self.rng.u8(..40) {
+            0..3 => return cuda_safe::close(item),
+            3 if self.size < 100 => {
+                self.forgot = true;
+                mem::forget((item, mem::replace(&mut self.streams[1], self.ctx.new_stream()?)));
+                return Ok(());
+            }
+            4 => self.streams[1] = self.ctx.new_stream()?,
+            5 => stream.synchronize()?,
+            6 => _ = stream.is_done()?,
+            7 => cuda_safe::close(self.increment.take())?,
+            8 => {
+                item.memory = match item.memory {
+                    Memory::Device(b) => Memory::Device(unsafe {
+                        Buffer::from_raw(&stream, b.into_raw()?, item.model.len())?
+                    }),
+                    Memory::Pinned(p) => Memory::Pinned(unsafe {
+                        Pinned::from_raw(&self.ctx, p.into_raw()?, item.model.len())?
+                    }),
+                };
+            }
+            9..13 => self.on_the_host(&mut item)?,
+            _ => self.work(&stream, &mut item)?,
+        }
+        self.items.push(item);
+        Ok(())
+    }
+
+    fn on_the_host(&mut self, item: &mut Item) -> Result<()> {
+        let Memory::Pinned(pinned) = &mut item.memory else { return Ok(()) };
+        if self.rng.bool() {
+            assert!(pinned.read()? == item.model);
+        } else {
+            item.model = self.values(item.model.len());
+            pinned.write()?.copy_from_slice(&item.model);
+        }
+        Ok(())
+    }
+
+    fn work(&mut self, stream: &Stream, item: &mut Item) -> Result<()> {
+        let other = self.rng.usize(..self.items.len());
+        let (size, other_size) = (item.model.len(), self.items[other].model.len());
+        let most = size.min(other_size);
+        let len = if self.rng.bool() { most } else { self.rng.usize(..=most) };
+        let (to, from, value) =
+            (self.range(size, len), self.range(other_size, len), self.rng.i32(-999..999));
+        let mut model = mem::take(&mut item.model);
+        let mut all = item.all();
+        let (mut view, modelled) = (all.slice_mut(to.clone())?, &mut model[to]);
+
+        match self.rng.u8(..9) {
+            0 => {
+                stream.fill(&mut view, value)?;
+                modelled.fill(value);
+            }
+            1 | 2 => {
+                stream.copy(&self.items[other].part(from.clone())?, &mut view)?;
+                modelled.copy_from_slice(&self.items[other].model[from]);
+            }
+            3 | 4 => {
+                modelled.copy_from_slice(&self.values(len));
+                self.with_plain_slice(len, |slice| {
+                    slice.copy_from_slice(modelled);
+                    stream.copy(slice, &mut view)
+                })?;
+            }
+            5 => self.with_plain_slice(len, |slice| {
+                stream.copy(&view, slice)?;
+                assert!(slice == modelled);
+                Ok(())
+            })?,
+            6 => {
+                let (mut left, mut right) = view.split_at_mut(len / 2)?;
+                stream.fill(&mut left, value).and(self.streams[0].fill(&mut right, -value))?;
+                modelled.fill(-value);
+                modelled[..len / 2].fill(value);
+            }
+            _ => {
+                let n = len.min(40);
+                self.launch(stream, view.slice_mut(..n)?, value)?;
+                modelled[..n].iter_mut().for_each(|element| *element = element.wrapping_add(value));
+            }
+        }
+        item.model = model;
+        Ok(())
+    }
+
+    /// The slice is pinned, and is overwritten as soon as the copy returns. Sometimes no more
+    /// staging memory can be pinned.
+    fn with_plain_slice(
+        &mut self,
+        len: usize,
+        copy: impl FnOnce(&mut [i32]) -> Result<()>,
+    ) -> Result<()> {
+        let mut backing = self.ctx.pinned(len)?;
+        let slice = backing.write()?;
+        let refuse = self.rng.u8(..3) == 0;
+        if refuse {
+            self.machine.fail_call_to("cuMemHostAlloc", 1, CUDA_ERROR_OUT_OF_MEMORY);
+        }
+        copy(slice)?;
+        slice.fill(-1);
+        if refuse {
+            // Uses up the failure, if the copy did not.
+            _ = self.ctx.pinned::<u8>(1);
+        }
+        Ok(())
+    }
+
+    fn launch(&mut self, stream: &Stream, mut view: ViewMut<'_, i32>, amount: i32) -> Result<()> {
+        let (n, address) = (view.len() as i32, view.device_ptr());
+        let launch = Launch::new(1, 64);
+        if self.increment.is_none() {
+            self.increment = Some(
+                Module::from_ptx(&self.ctx, cuda_kernels::ELEMENTWISE_PTX)?.kernel("increment")?,
+            );
+        }
+        unsafe {
+            match self.rng.u8(..3) {
+                0 => cuda_kernels::increment(stream, launch, view, amount, n),
+                1 => cuda_kernels::increment(stream, launch.writes(&mut view), address, amount, n),
+                _ => self.increment.as_ref().unwrap().launch(
+                    stream,
+                    launch,
+                    (view.alias(), amount, n),
+                ),
+            }
+        }
+    }
+}
+
+fn run(seed: u64, machine: Machine) -> Result<()> {
+    let ctx = Context::primary(0)?;
+    let streams = vec![ctx.new_stream()?, ctx.new_stream()?, ctx.default_stream()];
+    let size = match seed % 40 {
+        0 => 1_200_000,
+        1..5 => 70_000,
+        5..10 => 30_000,
+        _ => 12,
+    };
+    let rng = Rng::with_seed(seed);
+    let mut program = Program {
+        rng,
+        machine,
+        ctx,
+        streams,
+        items: Vec::new(),
+        increment: None,
+        size,
+        forgot: false,
+    };
+    (0..STEPS).try_for_each(|_| program.step())?;
+
+    // Half of the programs end with work in flight.
+    for item in program.items.iter().filter(|_| seed.is_multiple_of(2)) {
+        assert!(program.streams[0].download(&item.part(0..item.model.len())?)? == item.model);
+    }
+    let forgot = program.forgot;
+    cuda_safe::close(program)?;
+    assert!(forgot || machine.alive().is_empty(), "{:?}", machine.alive());
+    Ok(())
+}
+
+#[test]
+fn random_programs_match_the_sequential_model_with_no_finding() {
+    for seed in 0..SEEDS {
+        // Shown only if the test fails.
+        println!("seed {seed}");
+        let machine = Machine::new(Config::new().memory_pools(seed % 7 != 0));
+        machine.run(|| run(seed, machine)).unwrap();
+    }
+}
