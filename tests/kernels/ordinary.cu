@@ -5,6 +5,9 @@
 
 #define KERNEL(name) extern "C" __global__ void name(const unsigned *in, unsigned *out)
 
+// No loop here may spin for ever.
+constexpr int MOST_TRIES = 1000000;
+
 static __device__ unsigned me() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
 // From 0.25 to 4.25.
@@ -48,12 +51,12 @@ KERNEL(warp_scan) {
     out[me()] = sum ^ __ballot_sync(~0u, in[me()] & 1);
 }
 
-// The two halves of a pair reach different shuffle instructions.
+// The two halves of a pair reach different shuffle instructions, which must be of one kind.
 KERNEL(divergent_swap) {
     if (threadIdx.x & 1) {
         out[me()] = __shfl_xor_sync(~0u, in[me()], 1) * 3;
     } else {
-        out[me()] = __shfl_down_sync(~0u, in[me()], 1) / 7;
+        out[me()] = __shfl_xor_sync(~0u, in[me()] / 7, 1);
     }
 }
 
@@ -116,7 +119,8 @@ KERNEL(wide) {
 }
 
 KERNEL(lock) {
-    for (bool done = false; !done;) {
+    bool done = false;
+    for (int tries = 0; !done && tries < MOST_TRIES; ++tries) {
         if (atomicCAS(out + 1, 0, 1) == 0) {
             *static_cast<volatile unsigned *>(out) = *static_cast<volatile unsigned *>(out) + in[me()];
             __threadfence();
@@ -130,7 +134,7 @@ KERNEL(lock) {
 KERNEL(hand_off) {
     volatile unsigned *flag = out + me() / 32 * 32;
     if (threadIdx.x % 32 == 0) {
-        while (*flag == 0) {
+        for (int tries = 0; *flag == 0 && tries < MOST_TRIES; ++tries) {
         }
         out[me() + 1] = *flag;
     }

@@ -4,8 +4,9 @@ use std::env;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use crate::TIME_LIMIT;
+
 const MARK: &str = "CUDA_TESTS_CHILD";
-const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 /// Runs `body`, a closure written directly in a test function, in a new process.
 pub fn in_child(body: impl FnOnce()) {

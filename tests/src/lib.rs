@@ -4,7 +4,9 @@
 mod child;
 pub mod ordinary;
 
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::io::Write;
+use std::sync::{Mutex, MutexGuard, Once, PoisonError, mpsc};
+use std::time::Duration;
 
 use cuda_safe::{Context, Device, Launch, Stream};
 use cuda_sim::{FindingKind, Machine};
@@ -22,6 +24,9 @@ pub mod kernels {
 /// Long enough for the host to run far ahead, so that a missing wait shows.
 pub const STALL_MS: u32 = 150;
 
+/// The longest that one test may take.
+const TIME_LIMIT: Duration = Duration::from_secs(120);
+
 /// A context and two streams, for one test at a time: some driver calls wait for the whole
 /// device, which would hide another test's races.
 #[derive(Debug)]
@@ -32,6 +37,7 @@ pub struct Gpu {
     pub b: Stream,
     /// The primary context.
     pub ctx: Context,
+    _watchdog: mpsc::Sender<()>,
     _alone: MutexGuard<'static, ()>,
 }
 
@@ -82,7 +88,26 @@ pub fn gpu() -> Gpu {
     cuda_safe::runtime::set_current_device(Device::new(0).unwrap()).unwrap();
     let ctx = Context::primary(0).unwrap();
     ctx.synchronize().unwrap();
-    Gpu { a: ctx.new_stream().unwrap(), b: ctx.new_stream().unwrap(), ctx, _alone }
+    Gpu {
+        a: ctx.new_stream().unwrap(),
+        b: ctx.new_stream().unwrap(),
+        ctx,
+        _watchdog: watchdog(),
+        _alone,
+    }
+}
+
+/// Ends the process unless the result is dropped in time. Nothing else can stop a hung kernel.
+fn watchdog() -> mpsc::Sender<()> {
+    let (alive, dropped) = mpsc::channel();
+    let test = std::thread::current();
+    std::thread::spawn(move || {
+        if dropped.recv_timeout(TIME_LIMIT) == Err(mpsc::RecvTimeoutError::Timeout) {
+            _ = writeln!(std::io::stderr(), "{} has hung", test.name().unwrap_or("a test"));
+            std::process::abort();
+        }
+    });
+    alive
 }
 
 /// Holds back later work on `stream` for [`STALL_MS`].

@@ -38,10 +38,7 @@ const ORDINARY: &[Case] = &[
             sum(&x[i / 32 * 32..=i]) ^ group(x, i, 32).iter().rev().fold(0, |m, v| m << 1 | v & 1)
         }),
     ),
-    (
-        "divergent_swap",
-        Bits(|x, i| if i % 2 == 1 { x[i ^ 1].wrapping_mul(3) } else { x[i ^ 1] / 7 }),
-    ),
+    ("divergent_swap", Bits(|x, i| if i % 2 == 1 { x[i ^ 1] / 7 * 3 } else { x[i ^ 1] })),
     (
         "local_sort",
         Bits(|x, i| {
@@ -114,6 +111,7 @@ pub fn input(rng: &mut fastrand::Rng) -> Vec<u32> {
 
 /// Runs one of the kernels.
 pub fn run(stream: &Stream, module: &Module, name: &str, input: &[u32]) -> Vec<u32> {
+    println!("running {name}");
     let kernel = module.kernel::<(*const u32, *mut u32)>(name).unwrap();
     let (input, mut output) = (stream.upload(input).unwrap(), stream.zeros(LEN).unwrap());
     let launch = Launch::new((LEN / BLOCK) as u32, BLOCK as u32).shared_bytes(4 * BLOCK);

@@ -73,7 +73,8 @@ impl Block {
         })
     }
 
-    /// Waits until the block is free, and queues a transfer into it of `len` bytes of `src`.
+    /// Queues a transfer into the block of `len` bytes of `src`. Any earlier transfer is on the
+    /// same stream, as [`BlockPool::take`] promises, so there is nothing to wait for.
     pub(super) fn request(
         &mut self,
         stream: &Stream,
@@ -82,7 +83,6 @@ impl Block {
         len: usize,
     ) -> Result<()> {
         assert!(len <= self.len);
-        self.wait()?;
         let from = src.part(offset, len).address();
         self.state = State::Queued(Handle(stream.as_raw()));
         // SAFETY: `src` is tracked, and the block is not read until its state is `Idle` again.

@@ -152,7 +152,12 @@ fn a_kernel_that_cannot_be_run_to_its_end_says_why() {
         ),
         ("cvt.rna.tf32.f32 %r1, %r2;", Unsupported, "`cvt.rna.tf32.f32`"),
         ("mov.u32 %r1, %envreg1;", Unsupported, "`mov.u32`"),
-        ("mov.u32 %r1, %warpid; bar.sync %r1;", Stuck, "barriers that can never all open"),
+        ("mov.u32 %r1, %warpid; bar.sync %r1;", Stuck, "never match up"),
+        (
+            "setp.eq.u32 %p, %laneid, 0; @%p shfl.sync.up.b32 %r1, 0, 1, 0, -1; @!%p shfl.sync.idx.b32 %r1, 0, 1, 0, -1;",
+            Stuck,
+            "never match up",
+        ),
         ("AGAIN: bar.sync 0; bra AGAIN;", Stuck, "does not end"),
         (".local .b8 x[4]; ld.local.u32 %r1, [x+4];", OutOfBounds, "local memory"),
         (".local .b8 x[999999];", Fault, "stack overflows"),

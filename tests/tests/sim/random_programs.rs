@@ -3,15 +3,18 @@
 use std::mem;
 use std::ops::Range;
 
-use cuda_safe::sys::driver::CUDA_ERROR_OUT_OF_MEMORY;
+use cuda_safe::sys::driver::{CUDA_ERROR_OUT_OF_MEMORY, cuMemsetD32Async, cuModuleUnload};
 use cuda_safe::{
     Buffer, Context, Kernel, Launch, MemoryMut, Module, Pinned, Result, Stream, View, ViewMut,
+    check,
 };
 use cuda_sim::{Config, Machine};
 use fastrand::Rng;
 
 const SEEDS: u64 = 400;
 const STEPS: usize = 150;
+
+type Increment = Kernel<(*mut i32, i32, i32)>;
 
 enum Memory {
     Device(Buffer<i32>),
@@ -46,7 +49,7 @@ struct Program {
     ctx: Context,
     streams: Vec<Stream>,
     items: Vec<Item>,
-    increment: Option<Kernel<(*mut i32, i32, i32)>>,
+    increment: Option<(Module, Increment)>,
     /// The size of most allocations. Large ones take the staged paths.
     size: usize,
     forgot: bool,
@@ -103,22 +106,40 @@ impl Program {
             4 => self.streams[1] = self.ctx.new_stream()?,
             5 => stream.synchronize()?,
             6 => _ = stream.is_done()?,
-            7 => cuda_safe::close(self.increment.take())?,
-            8 => {
-                item.memory = match item.memory {
-                    Memory::Device(b) => Memory::Device(unsafe {
-                        Buffer::from_raw(&stream, b.into_raw()?, item.model.len())?
-                    }),
-                    Memory::Pinned(p) => Memory::Pinned(unsafe {
-                        Pinned::from_raw(&self.ctx, p.into_raw()?, item.model.len())?
-                    }),
-                };
-            }
+            7 => self.unload()?,
+            8 => item.memory = self.readopt(&stream, item.memory, &mut item.model)?,
             9..13 => self.on_the_host(&mut item)?,
             _ => self.work(&stream, &mut item)?,
         }
         self.items.push(item);
         Ok(())
+    }
+
+    fn unload(&mut self) -> Result<()> {
+        let Some((module, kernel)) = self.increment.take() else { return Ok(()) };
+        drop(kernel);
+        if self.rng.bool() {
+            return cuda_safe::close(module);
+        }
+        unsafe { check!(cuModuleUnload(module.into_raw()?)) }
+    }
+
+    /// Through a raw handle and back, with raw work in between.
+    fn readopt(&mut self, stream: &Stream, memory: Memory, model: &mut [i32]) -> Result<Memory> {
+        let len = model.len();
+        unsafe {
+            match memory {
+                Memory::Pinned(pinned) => {
+                    Pinned::from_raw(&self.ctx, pinned.into_raw()?, len).map(Memory::Pinned)
+                }
+                Memory::Device(buffer) => {
+                    let raw = buffer.into_raw()?;
+                    check!(cuMemsetD32Async(raw, 5, len / 2, stream.as_raw()))?;
+                    model[..len / 2].fill(5);
+                    Buffer::from_raw(stream, raw, len).map(Memory::Device)
+                }
+            }
+        }
     }
 
     fn on_the_host(&mut self, item: &mut Item) -> Result<()> {
@@ -206,15 +227,14 @@ impl Program {
         let (n, address) = (view.len() as i32, view.device_ptr());
         let launch = Launch::new(1, 64);
         if self.increment.is_none() {
-            self.increment = Some(
-                Module::from_ptx(&self.ctx, cuda_kernels::ELEMENTWISE_PTX)?.kernel("increment")?,
-            );
+            let module = Module::from_ptx(&self.ctx, cuda_kernels::ELEMENTWISE_PTX)?;
+            self.increment = Some((module.clone(), module.kernel("increment")?));
         }
         unsafe {
             match self.rng.u8(..3) {
                 0 => cuda_kernels::increment(stream, launch, view, amount, n),
                 1 => cuda_kernels::increment(stream, launch.writes(&mut view), address, amount, n),
-                _ => self.increment.as_ref().unwrap().launch(
+                _ => self.increment.as_ref().unwrap().1.launch(
                     stream,
                     launch,
                     (view.alias(), amount, n),

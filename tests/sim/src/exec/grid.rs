@@ -97,7 +97,7 @@ fn run_block(warps: &mut [Warp<'_>], common: &mut Common<'_>) -> Result<(), Faul
             }
         }
         if !moved {
-            let message = "its threads wait for each other at barriers that can never all open";
+            let message = "its threads wait for each other at barriers or warp instructions that never match up";
             return Err(Fault::new(FindingKind::Stuck, CUDA_ERROR_LAUNCH_FAILED, message));
         }
         if long_turns > MOST_TURNS {

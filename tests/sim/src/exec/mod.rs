@@ -74,8 +74,10 @@ pub(crate) enum Action {
     Return(Option<Slot>),
     Exit,
     Barrier(Barrier),
-    /// Each lane offers a value and waits for the `members`; then `finish` runs.
+    /// Each lane offers a value, and waits for its `members` to reach an instruction of the same
+    /// `kind`. Then `finish` runs.
     Collective {
+        kind: u64,
         members: Reg,
         offer: Reg,
         finish: Box<Exchange>,
@@ -111,6 +113,7 @@ pub(crate) struct Offers {
     pub(crate) values: Row,
     /// The lanes that it named, less those that have exited.
     pub(crate) members: [u32; 32],
+    kinds: Row,
 }
 
 impl Action {

@@ -151,8 +151,9 @@ impl<'p> Warp<'p> {
                 self.finish_collectives(common);
             }
             Action::Barrier(barrier) => return self.arrive(group, barrier).map(Some),
-            Action::Collective { members, offer, .. } => {
+            Action::Collective { kind, members, offer, .. } => {
                 for lane in lanes_of(group.mask) {
+                    self.offers.kinds[lane] = *kind;
                     self.offers.values[lane] = self.rows[offer.row(group.frame)][lane];
                     self.offers.members[lane] = self.rows[members.row(group.frame)][lane] as u32;
                 }
@@ -328,15 +329,16 @@ impl<'p> Warp<'p> {
         }
     }
 
-    /// Releases each lane whose members have all arrived with the same mask, at any instruction.
+    /// Releases each lane whose members have all arrived with the same mask, at its kind of instruction.
     fn finish_collectives(&mut self, common: &mut Common<'_>) {
         let waiting = self.groups.iter().filter(|group| group.state == State::AtCollective);
         let mut unchecked = waiting.fold(0, |mask, group| mask | group.mask);
         let mut released = 0;
         while let Some(first) = lanes_of(unchecked).next() {
+            let key = |lane: usize| (self.offers.kinds[lane], self.offers.members[lane]);
             let named = self.offers.members[first];
             let alike = lanes_of(unchecked)
-                .fold(0, |m, lane| m | u32::from(self.offers.members[lane] == named) << lane);
+                .fold(0, |mask, lane| mask | u32::from(key(lane) == key(first)) << lane);
             unchecked &= !alike;
             if named & self.live & !alike == 0 {
                 released |= alike;

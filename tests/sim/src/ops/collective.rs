@@ -92,6 +92,7 @@ fn exchange(
 ) -> Result<Action> {
     let to = d.destinations(to)?;
     Ok(Action::Collective {
+        kind: d.kind,
         members: d.source(members, Type::U32)?,
         offer,
         finish: Box::new(move |lanes, offers| {

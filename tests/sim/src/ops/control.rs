@@ -59,7 +59,12 @@ fn barrier(d: &mut Decoder<'_, '_>) -> Result<Action> {
     if d.flag("warp") {
         let [members] = d.exactly()?;
         let members = d.source(members, Type::U32)?;
-        return Ok(Action::Collective { members, offer: Reg::SINK, finish: Box::new(|_, _| ()) });
+        return Ok(Action::Collective {
+            kind: d.kind,
+            members,
+            offer: Reg::SINK,
+            finish: Box::new(|_, _| ()),
+        });
     }
     let waits = !d.flag("arrive");
     let (vote, operands) = match (d.flag("red"), d.operands) {

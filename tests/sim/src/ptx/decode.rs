@@ -1,6 +1,7 @@
 //! What the instruction families use to read one statement's modifiers and operands.
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::program::{CODE, Constant, Mentions};
 use super::syntax::{Function, Layout, Meaning, Module, Operand, Slot, Statement};
@@ -29,6 +30,8 @@ pub(crate) struct Address {
 
 pub(crate) struct Decoder<'a, 't> {
     pub(crate) opcode: &'t str,
+    /// The same for all statements with this opcode and these modifiers.
+    pub(crate) kind: u64,
     /// Those not yet read. Any left at the end make the instruction unsupported.
     pub(crate) modifiers: Vec<&'t str>,
     pub(crate) operands: &'a [Operand<'t>],
@@ -50,9 +53,11 @@ impl<'a, 't> Decoder<'a, 't> {
         mentions: &'a mut Mentions,
     ) -> Self {
         let Statement { opcode, modifiers, operands, scope, .. } = statement;
+        let kind = BuildHasherDefault::<DefaultHasher>::new().hash_one((opcode, modifiers));
         let modifiers = modifiers.clone();
         Self {
             opcode,
+            kind,
             modifiers,
             operands,
             module,

@@ -63,6 +63,7 @@ fn instruction_outcomes(stream: &Stream, rng: &mut Rng, architecture: u32) -> Ve
     let launch = Launch::new((forms::THREADS / forms::BLOCK) as u32, forms::BLOCK as u32);
     let run = |(index, form): (usize, &forms::Form)| {
         let kernel = module.kernel::<(*const u64, *mut u64)>(&format!("form_{index}")).unwrap();
+        println!("running {}", form.code);
         let inputs = form.inputs(rng);
         let mut outputs = stream.zeros(forms::THREADS * forms::OUTPUTS).unwrap();
         unsafe { kernel.launch(stream, launch, (&stream.upload(&inputs).unwrap(), &mut outputs)) }
