@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::io::Write;
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 use std::sync::{Arc, Mutex};
 
 use cuda_sys::driver::CUDA_ERROR_DEINITIALIZED;
@@ -33,6 +33,7 @@ pub fn set_drop_hook(hook: impl Fn(&Error) + Send + Sync + 'static) {
 ///
 /// It takes any of this crate's types, or a value that holds some. A resource that is still in
 /// use elsewhere, such as a context with a live stream, is released later as usual.
+#[track_caller]
 pub fn close<T>(value: T) -> Result<()> {
     struct Restore(Option<Result<()>>);
     impl Drop for Restore {
@@ -42,7 +43,8 @@ pub fn close<T>(value: T) -> Result<()> {
     }
     let _outer = Restore(CLOSING.try_with(|closing| closing.replace(Some(Ok(())))).ok().flatten());
     drop(value);
-    CLOSING.try_with(Cell::take).ok().flatten().unwrap_or(Ok(()))
+    let caller = Location::caller();
+    CLOSING.try_with(Cell::take).ok().flatten().unwrap_or(Ok(())).map_err(|error| error.at(caller))
 }
 
 /// Disposes of a destructor's outcome.

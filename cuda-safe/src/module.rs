@@ -13,7 +13,7 @@ use crate::device::until_nul;
 use crate::drop_hook::report;
 use crate::order::{Access, Tracker};
 use crate::ownership::{Handle, Ownership};
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Result, close};
 
 const LOG_BYTES: usize = 16 << 10;
 
@@ -106,14 +106,15 @@ impl Module {
         self.0.raw.0
     }
 
-    /// Waits for its kernels, and gives up ownership. The handle does not keep its context alive.
+    /// Gives up ownership. The handle does not keep its context alive.
     ///
-    /// Do not unload it while a clone, or a kernel of one, is alive.
+    /// Do not unload it while a clone, or a kernel of one, is alive. The last of those to go
+    /// waits for the module's kernels.
     #[track_caller]
     pub fn into_raw(self) -> Result<CUmodule> {
-        self.0.tracker.everything().wait_on_host()?;
+        let raw = self.as_raw();
         self.0.ownership.disown();
-        Ok(self.as_raw())
+        close(self).map(|()| raw)
     }
 
     /// Takes ownership of a module.

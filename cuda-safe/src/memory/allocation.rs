@@ -10,7 +10,7 @@ use crate::check::driver;
 use crate::drop_hook::report;
 use crate::order::{Access, Tracker};
 use crate::ownership::Ownership;
-use crate::{Context, Error, Result, Stream};
+use crate::{Context, Error, Result, Stream, close};
 
 pub(crate) struct Allocation {
     /// Zero if there are no bytes. The host and every device see pinned memory at one address.
@@ -130,10 +130,10 @@ impl Allocation {
 
     /// Waits for every use, and leaves the freeing to the caller.
     #[track_caller]
-    pub(crate) fn release(&self) -> Result<CUdeviceptr> {
-        self.tracker.everything().wait_on_host()?;
+    pub(crate) fn release(self) -> Result<CUdeviceptr> {
+        let address = self.address;
         self.ownership.disown();
-        Ok(self.address)
+        close(self).map(|()| address)
     }
 }
 

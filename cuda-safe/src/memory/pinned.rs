@@ -79,8 +79,8 @@ impl<T: Pod> Pinned<T> {
     /// `cuMemFreeHost`. It does not keep its context alive.
     #[track_caller]
     pub fn into_raw(self) -> Result<*mut T> {
-        self.allocation.release()?;
-        Ok(self.as_raw())
+        let raw = self.as_raw();
+        self.allocation.release().map(|_| raw)
     }
 
     /// Takes ownership of pinned memory.

@@ -250,20 +250,24 @@ fn record_once(stream: &Stream, recorded: &mut Vec<(Stream, Marker)>) -> Result<
 }
 
 /// Forgets finished work, which also lets go of streams that have come and gone.
+///
+/// Writes go only if they must. With its writer forgotten a new reader waits for nothing, which
+/// is right, but compute-sanitizer's stream-order check cannot see that it is.
 fn tidy(uses: &mut Uses) -> Result<()> {
     let mut outcome = Ok(());
-    uses.forget(|earlier| {
-        is_finished(earlier).unwrap_or_else(|error| {
-            outcome = Err(error);
-            false
-        })
-    });
+    for writes in [false, true] {
+        if !uses.is_short() {
+            uses.forget(|earlier| {
+                let done = || {
+                    earlier
+                        .marker
+                        .as_ref()
+                        .map_or_else(|| earlier.stream.is_done(), Marker::is_done)
+                };
+                earlier.write == writes && done().map_err(|error| outcome = Err(error)) == Ok(true)
+            });
+        }
+    }
     uses.coarsen();
     outcome
-}
-
-fn is_finished(earlier: &uses::Use<Stream, Marker>) -> Result<bool> {
-    let Some(marker) = &earlier.marker else { return earlier.stream.is_done() };
-    // The wait returns at once. It is for compute-sanitizer, which sees no order in a query.
-    Ok(marker.is_done()? && marker.synchronize().map(|()| true)?)
 }

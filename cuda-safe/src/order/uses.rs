@@ -14,7 +14,7 @@ const FIRST_LIMIT: usize = 64;
 pub(crate) struct Use<S, M> {
     range: Range<usize>,
     pub(crate) stream: S,
-    write: bool,
+    pub(crate) write: bool,
     /// An event that follows the work. Without one the use is *open*: it also stands for whatever
     /// its stream does next, so repeating it costs nothing.
     pub(crate) marker: Option<M>,
@@ -50,20 +50,17 @@ impl<S: PartialEq + Clone, M: Clone> Uses<S, M> {
     }
 
     /// Whether this use needs no wait and would change nothing here.
+    ///
+    /// Other streams need not be looked at: a use of theirs that conflicted would have closed ours.
     #[inline]
     pub(crate) fn is_settled(&self, stream: &S, range: &Range<usize>, write: bool) -> bool {
-        let mut settled = false;
-        for earlier in &self.list {
-            if earlier.stream == *stream {
-                settled |= earlier.marker.is_none()
-                    && earlier.covers(range)
-                    && (!write
-                        || earlier.write && (self.written_in_part || earlier.range == *range));
-            } else if write && overlap(&earlier.range, range) {
-                return false;
-            }
-        }
-        settled && self.eager == 0
+        let stands_for_it = |earlier: &Use<S, M>| {
+            earlier.marker.is_none()
+                && earlier.stream == *stream
+                && earlier.covers(range)
+                && (!write || earlier.write && (self.written_in_part || earlier.range == *range))
+        };
+        self.eager == 0 && self.list.iter().any(stands_for_it)
     }
 
     /// The uses that this one must wait for. A `stream` of `None` is the host.
@@ -156,10 +153,15 @@ impl<S: PartialEq + Clone, M: Clone> Uses<S, M> {
         self.list.len() > self.limit
     }
 
+    /// Whether tidying has done enough.
+    pub(crate) fn is_short(&self) -> bool {
+        self.list.len() <= self.limit / 2
+    }
+
     /// Bounds the list, at the price of some needless waits: if it is still long, each stream
     /// keeps one read and one write, which span all of its others.
     pub(crate) fn coarsen(&mut self) {
-        if self.list.len() > self.limit / 2 {
+        if !self.is_short() {
             for next in mem::take(&mut self.list) {
                 match self
                     .list

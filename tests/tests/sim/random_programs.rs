@@ -174,10 +174,12 @@ impl Program {
                 modelled.copy_from_slice(&self.items[other].model[from]);
             }
             3 | 4 => {
+                let piece = if self.rng.bool() { 20_000 } else { usize::MAX };
                 modelled.copy_from_slice(&self.values(len));
                 self.with_plain_slice(len, |slice| {
                     slice.copy_from_slice(modelled);
-                    stream.copy(slice, &mut view)
+                    let mut pieces = slice.chunks(piece).zip(view.chunks_mut(piece)?);
+                    pieces.try_for_each(|(from, mut to)| stream.copy(from, &mut to))
                 })?;
             }
             5 => self.with_plain_slice(len, |slice| {

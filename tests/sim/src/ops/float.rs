@@ -11,33 +11,43 @@ pub(super) fn decode(d: &mut Decoder<'_, '_>) -> Result<Action> {
     }
     let format = Format::decode(d, ty);
     d.pick("approx full");
-    // Narrower operands have an exact product in `f64`, and nearest needs nothing more.
-    let (narrow, nearest) = (ty.bits < 64, format.direction == Direction::Nearest);
     let down = format.direction == Direction::Down;
-    let sum = move |a: f64, b: f64| {
-        let exact = Exact::sum(a, b).of_finite(&[a, b]);
-        // Rounding down is the one direction in which x - x is negative.
-        if down && exact.0 == 0.0 { Exact(-(-a - b), 0.0) } else { exact }
+    // Rounding down is the one direction in which x - x is negative.
+    let sum = move |a: f64, b: f64| match Exact::sum(a, b) {
+        Exact(zero, _) if down && zero == 0.0 => Exact(-(-a - b), 0.0),
+        exact => exact,
     };
-    let quotient = |a: f64, b: f64| match a / b {
+    // For narrower formats, and for nearest, the `f64` result alone tells how to round.
+    let narrow = ty.bits < 64;
+    let directed = !narrow && format.direction != Direction::Nearest;
+    let with_rest = move |result: f64, products: &[[f64; 2]]| {
+        if directed { Exact::with_rest(result, products) } else { Exact(result, 0.0) }
+    };
+    let fused = move |a: f64, b: f64, c: f64| match with_rest(
+        a.mul_add(b, c),
+        &[[a, b], [c, 1.0], [a.mul_add(b, c), -1.0]],
+    ) {
+        Exact(zero, rest) if down && zero == 0.0 && rest == 0.0 => Exact(-(-a).mul_add(b, -c), 0.0),
+        exact => exact,
+    };
+    let quotient = move |a: f64, b: f64| match a / b {
         q if b == 0.0 => Exact(q, 0.0),
-        q => Exact(q, (-q).mul_add(b, a) * b.signum()).of_finite(&[a, b]),
+        q => with_rest(q, &[[a, b.signum()], [q, -b.abs()]]),
     };
 
     let function: fn(f64) -> f64 = match d.opcode {
         "add" => return apply(d, format, move |[a, b]| sum(a, b)),
         "sub" => return apply(d, format, move |[a, b]| sum(a, -b)),
-        "mul" if narrow || nearest => return apply(d, format, |[a, b]| Exact(a * b, 0.0)),
-        "mul" => {
-            return apply(d, format, |[a, b]| {
-                Exact(a * b, a.mul_add(b, -a * b)).of_finite(&[a, b])
-            });
-        }
+        "mul" => return apply(d, format, move |[a, b]| with_rest(a * b, &[[a, b], [a * b, -1.0]])),
         "fma" | "mad" if narrow => return apply(d, format, move |[a, b, c]| sum(a * b, c)),
-        "fma" | "mad" => return apply(d, format, move |[a, b, c]| fused(a, b, c, nearest)),
+        "fma" | "mad" => return apply(d, format, move |[a, b, c]| fused(a, b, c)),
         "div" => return apply(d, format, move |[a, b]| quotient(a, b)),
         "rcp" => return apply(d, format, move |[a]| quotient(1.0, a)),
-        "sqrt" => return apply(d, format, |[a]| Exact(a.sqrt(), (-a.sqrt()).mul_add(a.sqrt(), a))),
+        "sqrt" => {
+            return apply(d, format, move |[a]| {
+                with_rest(a.sqrt(), &[[a, 1.0], [a.sqrt(), -a.sqrt()]])
+            });
+        }
         "min" | "max" => {
             let (least, nan_wins) = (d.opcode == "min", d.flag("NaN"));
             return apply(d, format, move |[a, b]| Exact(extreme(a, b, least, nan_wins), 0.0));
@@ -64,18 +74,6 @@ fn apply<const N: usize>(
     f: impl Fn([f64; N]) -> Exact + Send + Sync + 'static,
 ) -> Result<Action> {
     d.map([format.ty; N], move |operands| format.each(operands, &f))
-}
-
-/// `a * b + c` in `f64`. What it leaves out is found by splitting the product and each sum in two.
-fn fused(a: f64, b: f64, c: f64, nearest: bool) -> Exact {
-    let result = a.mul_add(b, c);
-    if nearest {
-        return Exact(result, 0.0);
-    }
-    let product = a * b;
-    let low = Exact::sum(c, a.mul_add(b, -product));
-    let high = Exact::sum(product, low.0);
-    Exact(result, (high.0 - result) + high.1 + low.1).of_finite(&[a, b, c])
 }
 
 fn extreme(a: f64, b: f64, least: bool, nan_wins: bool) -> f64 {

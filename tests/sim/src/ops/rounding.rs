@@ -42,17 +42,42 @@ pub(super) struct Exact(pub(super) f64, pub(super) f64);
 impl Exact {
     #[inline]
     pub(super) fn sum(a: f64, b: f64) -> Self {
+        let (large, small) = if a.abs() < b.abs() { (b, a) } else { (a, b) };
         let sum = a + b;
-        let from_b = sum - a;
-        Self(sum, (a - (sum - from_b)) + (b - from_b))
+        // If the sum has overflowed, this is an infinity of the other sign, which is right.
+        Self(sum, small - (sum - large))
     }
 
-    /// If finite operands gave infinity, the exact result is short of it.
-    #[inline]
-    pub(super) fn of_finite(self, operands: &[f64]) -> Self {
-        let overflowed = self.0.is_infinite() && operands.iter().all(|x| x.is_finite());
-        if overflowed { Self(self.0, -self.0) } else { self }
+    /// What `result` leaves out has the sign of the sum of `products`. One of their factors is
+    /// `result` itself.
+    pub(super) fn with_rest(result: f64, products: &[[f64; 2]]) -> Self {
+        let factors = products.as_flattened();
+        match factors.iter().filter(|factor| !factor.is_finite()).count() {
+            0 => Self(result, sign_of_sum(products)),
+            // Only the result is infinite, so the exact one is short of it.
+            1 if result.is_infinite() => Self(result, -result),
+            _ => Self(result, 0.0),
+        }
     }
+}
+
+/// Adds in fixed point, wide enough for any product of finite doubles.
+fn sign_of_sum(products: &[[f64; 2]]) -> f64 {
+    const DIGIT: usize = 16;
+    let split = |value: f64| {
+        let (field, fraction) =
+            ((exponent(value) + 1023) as usize, value.to_bits() & ((1 << 52) - 1));
+        let size = i128::from(fraction | u64::from(field > 0) << 52);
+        (if value < 0.0 { -size } else { size }, field.max(1))
+    };
+    let mut digits = [0_i128; 4096 / DIGIT];
+    for [(a, a_place), (b, b_place)] in products.iter().map(|factors| factors.map(split)) {
+        digits[(a_place + b_place) / DIGIT] += (a * b) << ((a_place + b_place) % DIGIT);
+    }
+    let (carry, any_left) = digits.into_iter().fold((0, false), |(carry, any_left), digit| {
+        ((digit + carry) >> DIGIT, any_left || (digit + carry) % (1 << DIGIT) != 0)
+    });
+    if carry == 0 { f64::from(u8::from(any_left)) } else { carry as f64 }
 }
 
 /// A type, and the modifiers that say how its values are read and written.
@@ -176,14 +201,15 @@ impl Format {
         if rest.abs() > 0.0 && value.to_bits() & 1 == 0 {
             value = if rest > 0.0 { value.next_up() } else { value.next_down() };
         }
-        if self.ty.bits == 32 && self.direction == Direction::Nearest {
+        if self.ty.bits == 32 && self.direction == Direction::Nearest && !self.flushes {
             return (value as f32).into();
         }
         if !value.is_finite() {
             return value;
         }
         let (fraction, least) = self.precision();
-        let step = power_of_two(exponent(value).max(least) - fraction);
+        // What will be flushed is first rounded as if it were normal.
+        let step = power_of_two(exponent(value).max(least - i32::from(self.flushes)) - fraction);
         let rounded = self.direction.to_integer(value / step) * step;
         let largest = (2.0 - power_of_two(-fraction)) * power_of_two(1 - least);
         match rounded.abs() > largest {
