@@ -49,6 +49,7 @@ mod order;
 mod ownership;
 mod profiler;
 pub mod runtime;
+mod scalars;
 mod staging;
 mod stream;
 mod version;
@@ -67,6 +68,7 @@ pub use limit::{Limit, MemoryInfo};
 pub use memory::{Alias, Buffer, DevicePtr, Memory, MemoryMut, Pinned, View, ViewMut};
 pub use module::Module;
 pub use profiler::ProfilerRange;
+pub use scalars::{BFloat16, Bool, Half, Void};
 pub use stream::{Stream, StreamOptions};
 pub use version::Version;
 

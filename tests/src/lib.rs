@@ -21,6 +21,12 @@ pub mod kernels {
     pub const PTX: &str = include_str!(concat!(env!("OUT_DIR"), "/probes.ptx"));
 }
 
+/// The kernels of kernels/foreign, which were not written with Rust in mind.
+pub mod foreign {
+    include!(concat!(env!("OUT_DIR"), "/foreign.rs"));
+    include!(concat!(env!("OUT_DIR"), "/relocatable.rs"));
+}
+
 /// Long enough for the host to run far ahead, so that a missing wait shows.
 pub const STALL_MS: u32 = 150;
 

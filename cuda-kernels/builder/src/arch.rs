@@ -16,6 +16,11 @@ impl Arch {
         format!("compute_{}{}", self.number, self.suffix)
     }
 
+    /// As in `sm_90a`.
+    pub(crate) fn real_name(&self) -> String {
+        format!("sm_{}{}", self.number, self.suffix)
+    }
+
     pub(crate) fn flags(&self) -> impl Iterator<Item = String> {
         [(self.machine_code, "sm"), (self.ptx, "compute")].into_iter().filter(|form| form.0).map(
             |(_, form)| {
@@ -31,7 +36,13 @@ impl Arch {
 }
 
 /// Reads `CUDAARCHS` against the output of `nvcc --list-gpu-code`. The oldest comes first.
-pub(crate) fn choose(wanted: &str, listing: &str) -> Result<Vec<Arch>, String> {
+///
+/// `native` lists this machine's GPUs, and is called only if they are asked for.
+pub(crate) fn choose(
+    wanted: &str,
+    listing: &str,
+    native: impl Fn() -> Result<String, String>,
+) -> Result<Vec<Arch>, String> {
     let mut offered: Vec<u32> = listing
         .split_whitespace()
         .filter_map(|code| code.strip_prefix("sm_")?.parse().ok())
@@ -49,6 +60,11 @@ pub(crate) fn choose(wanted: &str, listing: &str) -> Result<Vec<Arch>, String> {
     let mut majors = offered.clone();
     majors.dedup_by_key(|number| *number / 10);
 
+    let wanted = if wanted.contains("native") {
+        wanted.replace("native", native()?.trim())
+    } else {
+        wanted.into()
+    };
     let mut chosen = Vec::new();
     for word in wanted.split([';', ',', ' ']).filter(|word| !word.is_empty()) {
         match word {
@@ -93,7 +109,10 @@ fn parse(word: &str) -> Option<Arch> {
 #[cfg(test)]
 mod tests {
     fn codes(wanted: &str) -> Result<String, String> {
-        let chosen = super::choose(wanted, "sm_75\nsm_80\nsm_86\nsm_90\nsm_100\nsm_121\nsm_120\n")?;
+        let chosen =
+            super::choose(wanted, "sm_75\nsm_80\nsm_86\nsm_90\nsm_100\nsm_121\nsm_120\n", || {
+                Ok("90,80\n".into())
+            })?;
         let flags: Vec<String> = chosen.iter().flat_map(super::Arch::flags).collect();
         Ok(flags.iter().map(|flag| flag.rsplit('=').next().unwrap()).collect::<Vec<_>>().join(" "))
     }
@@ -105,7 +124,7 @@ mod tests {
 
     #[test]
     fn the_usual_spellings_are_understood() {
-        for wanted in ["80;90", "90,80", "sm_80 9.0", "8.0;;90;90"] {
+        for wanted in ["80;90", "90,80", "sm_80 9.0", "8.0;;90;90", "native"] {
             assert_eq!(codes(wanted).unwrap(), "sm_80 compute_80 sm_90 compute_90");
         }
         assert_eq!(codes("90a-real;75-virtual").unwrap(), "compute_75 sm_90a");

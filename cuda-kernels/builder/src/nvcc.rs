@@ -14,12 +14,15 @@ pub(crate) struct Nvcc {
     toolkit: Toolkit,
     architectures: Vec<Arch>,
     libclang_args: Vec<String>,
+    tool: cc::Tool,
+    /// What the user has asked for.
+    flags: Vec<String>,
     out_dir: PathBuf,
 }
 
 impl Nvcc {
     /// Makes the same search as cuda-sys, and points cc and libclang's loader at what it finds.
-    pub(crate) fn find() -> Result<Self> {
+    pub(crate) fn find(flags: Vec<String>) -> Result<Self> {
         let out_dir =
             env::var_os("OUT_DIR").ok_or("OUT_DIR is not set: call this from build.rs")?;
         let search = Search::from_env();
@@ -36,8 +39,26 @@ impl Nvcc {
             env::set_var("NVCC", toolkit.nvcc());
         }
         let listing = run(Command::new(toolkit.nvcc()).arg("--list-gpu-code"))?;
-        let architectures = arch::choose(&env::var("CUDAARCHS").unwrap_or_default(), &listing)?;
-        Ok(Self { toolkit, architectures, libclang_args, out_dir: out_dir.into() })
+        let native = || -> std::result::Result<String, String> {
+            let query = toolkit
+                .nvcc()
+                .with_file_name(format!("__nvcc_device_query{}", env::consts::EXE_SUFFIX));
+            let found = run(&mut Command::new(query))
+                .ok()
+                .filter(|found| found.starts_with(char::is_numeric));
+            found.ok_or(
+                "CUDAARCHS names `native`, but nvcc finds no GPU here: name one, such as `90`"
+                    .into(),
+            )
+        };
+        let architectures =
+            arch::choose(&env::var("CUDAARCHS").unwrap_or_default(), &listing, native)?;
+
+        let mut build = cc::Build::new();
+        // With any debug info cc passes `-G`, which turns the optimisation of kernels off.
+        build.cuda(true).debug(false).warnings(false).opt_level(2);
+        let tool = build.ccbin(env::var_os("NVCC_CCBIN").is_none()).try_get_compiler()?;
+        Ok(Self { toolkit, architectures, libclang_args, tool, flags, out_dir: out_dir.into() })
     }
 
     pub(crate) fn out_dir(&self) -> &Path {
@@ -57,30 +78,53 @@ impl Nvcc {
             args.extend(["-isystem".into(), folder.display().to_string()]);
         }
         args.extend(self.libclang_args.iter().cloned());
+        let (major, minor) = (self.version() / 1000, self.version() % 1000 / 10);
+        args.extend([
+            format!("-D__CUDACC_VER_MAJOR__={major}"),
+            format!("-D__CUDACC_VER_MINOR__={minor}"),
+        ]);
+        let changes_meaning = |flag: &&String| {
+            ["-I", "-D", "-U", "-std=", "--std="].iter().any(|s| flag.starts_with(s))
+        };
+        args.extend(self.flags.iter().filter(changes_meaning).cloned());
         args
     }
 
-    /// Compiles one file for every architecture.
-    pub(crate) fn object(&self, source: &Path) -> Result<PathBuf> {
-        let object = source.with_extension("o");
-        let mut command = self.command()?;
-        command.args(self.architectures.iter().flat_map(Arch::flags)).arg("--threads=0").arg("-c");
-        self.compile(command, source, &object)?;
-        Ok(object)
+    /// Compiles one file for every architecture. `form` is `-c` or `-fatbin`.
+    pub(crate) fn for_all(&self, form: &str, source: &Path, output: &Path) -> Result<()> {
+        let mut command = self.command();
+        command.args(self.architectures.iter().flat_map(Arch::flags)).args(["--threads=0", form]);
+        self.compile(command, source, output)
     }
 
     pub(crate) fn ptx(&self, source: &Path, output: &Path) -> Result<()> {
-        let mut command = self.command()?;
+        let mut command = self.command();
         command.arg(format!("-arch={}", self.architectures[0].virtual_name())).arg("-ptx");
         self.compile(command, source, output)
     }
 
-    fn command(&self) -> Result<Command> {
-        let mut build = cc::Build::new();
-        // With any debug info cc passes `-G`, which turns the optimisation of kernels off.
-        build.cuda(true).debug(false).warnings(false).opt_level(2);
-        build.ccbin(env::var_os("NVCC_CCBIN").is_none());
-        Ok(build.try_get_compiler()?.to_command())
+    /// Writes `{stem}.sm_90.cubin` and the like, one for each architecture.
+    pub(crate) fn cubins(&self, source: &Path, stem: &str) -> Result<()> {
+        self.architectures.iter().map(Arch::real_name).try_for_each(|name| {
+            let mut command = self.command();
+            command.arg(format!("-arch={name}")).arg("-cubin");
+            self.compile(command, source, &self.out_dir.join(format!("{stem}.{name}.cubin")))
+        })
+    }
+
+    /// Joins the device code of relocatable objects into one more object.
+    pub(crate) fn device_link(&self, objects: &[PathBuf], output: &Path) -> Result<()> {
+        let mut command = self.command();
+        command.args(self.architectures.iter().flat_map(Arch::flags)).arg("-dlink").args(objects);
+        run(command.arg("-L").arg(self.toolkit.lib_dir()).arg("-o").arg(output))?;
+        println!("cargo::rustc-link-search=native={}", self.toolkit.lib_dir().display());
+        Ok(())
+    }
+
+    fn command(&self) -> Command {
+        let mut command = self.tool.to_command();
+        command.args(&self.flags);
+        command
     }
 
     fn compile(&self, mut command: Command, source: &Path, output: &Path) -> Result<()> {
@@ -101,7 +145,7 @@ pub(crate) fn archive(objects: &[PathBuf], name: &str) -> Result<()> {
 }
 
 /// Returns the standard output. What nvcc says of the source reaches the user as nvcc wrote it.
-fn run(command: &mut Command) -> Result<String> {
+pub(crate) fn run(command: &mut Command) -> Result<String> {
     let program = Path::new(command.get_program()).display().to_string();
     let output = command.output().map_err(|error| format!("cannot run {program}: {error}"))?;
     let [stdout, stderr] =

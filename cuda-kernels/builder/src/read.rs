@@ -2,76 +2,120 @@
 
 use std::path::Path;
 
-use clang::{Clang, Entity, EntityKind, Index, Type, TypeKind};
+use clang::{Clang, Entity, EntityKind, EntityVisitResult, Index, Unsaved};
 
-use crate::Result;
-use crate::nvcc::Nvcc;
-use crate::signature::{Kernel, Param};
+use crate::signature::{Kernel, Param, Unit, rust_name};
+use crate::types::{Types, namespaces, spelling};
+use crate::{Result, wrapper};
 
-/// The kernels that `source` declares. `unit` starts the names of their accessors.
+const INSTANCE: &str = "cuda_kernels_instance_";
+
+/// The kernels that `source` defines, and those of `instances` whose templates it has.
 ///
 /// libclang reports many errors in CUDA's headers, and they are ignored: nvcc is the judge of the
 /// source, and of what is read here.
-pub(crate) fn kernels(source: &Path, unit: &str, nvcc: &Nvcc) -> Result<Vec<Kernel>> {
-    let clang = Clang::new()?;
+pub(crate) fn unit(
+    source: &Path,
+    name: String,
+    instances: &[String],
+    arguments: &[String],
+) -> Result<Unit> {
+    let mention =
+        |(index, instance): (usize, &String)| format!("auto {INSTANCE}{index} = &::{instance};\n");
+    let text =
+        wrapper::include(source) + &instances.iter().enumerate().map(mention).collect::<String>();
+    let (clang, path) = (Clang::new()?, format!("{name}_read.cu"));
     let index = Index::new(&clang, false, false);
     let parsed =
-        index.parser(source).arguments(&nvcc.libclang_args()).skip_function_bodies(true).parse()?;
+        index.parser(&path).arguments(arguments).unsaved(&[Unsaved::new(&path, text)]).parse()?;
+
     let mut functions = Vec::new();
-    collect(parsed.get_entity(), &mut functions);
-    let describe = |(index, function): (usize, &Entity<'_>)| -> Result<Kernel> {
-        let mut kernel = Kernel {
-            namespaces: namespaces(function),
-            name: function.get_name().unwrap_or_default(),
-            comment: comment(function),
-            params: Vec::new(),
-            accessor: format!("{unit}_kernel_{index}"),
-        };
-        for argument in function.get_arguments().unwrap_or_default() {
-            let ty = argument.get_type().ok_or("libclang gave a parameter no type")?;
-            kernel.params.push(param(argument.get_name(), ty).ok_or_else(|| {
-                format!(
-                    "{}: kernel `{}` takes a `{}`, but launchers take only scalars and pointers to them",
-                    source.display(),
-                    kernel.path(),
-                    ty.get_display_name(),
-                )
-            })?);
-        }
-        Ok(kernel)
-    };
-    functions.iter().enumerate().map(describe).collect()
+    collect(parsed.get_entity(), instances, &mut functions);
+    let (mut types, mut kernels) = (Types::default(), Vec::new());
+    for (index, (function, instance)) in functions.into_iter().enumerate() {
+        let (outer, own) = (namespaces(&function), function.get_name().unwrap_or_default());
+        let arguments =
+            instance.and_then(|instance| Some(&instance[instance.find('<')?..])).unwrap_or("");
+        let cpp = [&outer[..], &[format!("{own}{arguments}")]].concat().join("::");
+        let params = params(&function, &mut types).ok_or_else(|| {
+            format!("{}: a parameter of the kernel `{cpp}` has no known size", source.display())
+        })?;
+        kernels.push(Kernel {
+            modules: outer.iter().map(|namespace| rust_name(namespace)).collect(),
+            name: rust_name(&format!("{own}{arguments}")),
+            cpp,
+            comment: comment(&function),
+            params,
+            accessor: format!("{name}_kernel_{index}"),
+            device_name: String::new(),
+        });
+    }
+    name_overloads(&mut kernels);
+    Ok(Unit { name, source: source.into(), kernels, types: types.definitions })
 }
 
-fn collect<'tu>(scope: Entity<'tu>, kernels: &mut Vec<Entity<'tu>>) {
+/// Finds each kernel, with the text that asked for it if it is an instance of a template.
+fn collect<'tu, 'i>(
+    scope: Entity<'tu>,
+    instances: &'i [String],
+    kernels: &mut Vec<(Entity<'tu>, Option<&'i str>)>,
+) {
     for entity in scope.get_children().into_iter().filter(|entity| !entity.is_in_system_header()) {
         match entity.get_kind() {
             EntityKind::Namespace | EntityKind::LinkageSpec | EntityKind::UnexposedDecl => {
-                collect(entity, kernels)
+                collect(entity, instances, kernels)
             }
-            EntityKind::FunctionDecl if is_kernel(&entity) => {
-                // The last declaration is most often the definition, which names the parameters.
-                kernels.retain(|earlier| {
-                    earlier.get_canonical_entity() != entity.get_canonical_entity()
-                });
-                kernels.push(entity);
+            EntityKind::FunctionDecl
+                if is_kernel(&entity)
+                    && entity.is_definition()
+                    && entity.get_template().is_none() =>
+            {
+                kernels.push((entity, None));
+            }
+            EntityKind::VarDecl => {
+                let index = entity
+                    .get_name()
+                    .and_then(|name| name.strip_prefix(INSTANCE)?.parse::<usize>().ok());
+                if let Some(instance) = index.and_then(|index| instances.get(index)) {
+                    kernels.extend(
+                        kernel_named_in(&entity).map(|kernel| (kernel, Some(instance.as_str()))),
+                    );
+                }
             }
             _ => {}
         }
     }
 }
 
+fn kernel_named_in<'tu>(variable: &Entity<'tu>) -> Option<Entity<'tu>> {
+    let mut found = None;
+    variable.visit_children(|child, _| {
+        found = child
+            .get_reference()
+            .filter(|f| f.get_kind() == EntityKind::FunctionDecl && is_kernel(f));
+        if found.is_some() { EntityVisitResult::Break } else { EntityVisitResult::Recurse }
+    });
+    found
+}
+
 fn is_kernel(function: &Entity<'_>) -> bool {
     function.get_children().iter().any(|child| child.get_kind() == EntityKind::CudaGlobalAttr)
 }
 
-fn namespaces(function: &Entity<'_>) -> Vec<String> {
-    let scopes = std::iter::successors(function.get_semantic_parent(), Entity::get_semantic_parent);
-    let named =
-        scopes.filter(|scope| scope.get_kind() == EntityKind::Namespace && !scope.is_anonymous());
-    let mut names: Vec<String> = named.filter_map(|scope| scope.get_name()).collect();
-    names.reverse();
-    names
+fn params(function: &Entity<'_>, types: &mut Types) -> Option<Vec<Param>> {
+    // The function's own type has `float a[]` as the pointer that it is.
+    let adjusted = function.get_type()?.get_canonical_type().get_argument_types()?;
+    let param = |(argument, adjusted): (Entity<'_>, clang::Type<'_>)| {
+        let written = argument
+            .get_type()
+            .filter(|ty| ty.get_canonical_type().get_kind() == adjusted.get_kind());
+        Some(Param {
+            name: argument.get_name(),
+            cpp: spelling(adjusted),
+            rust: types.param(written.unwrap_or(adjusted))?,
+        })
+    };
+    function.get_arguments()?.into_iter().zip(adjusted).map(param).collect()
 }
 
 fn comment(function: &Entity<'_>) -> Vec<String> {
@@ -82,33 +126,19 @@ fn comment(function: &Entity<'_>) -> Vec<String> {
     text.lines().map(bare).collect()
 }
 
-fn param(name: Option<String>, ty: Type<'_>) -> Option<Param> {
-    let canonical = ty.get_canonical_type();
-    let rust = if canonical.get_kind() == TypeKind::Pointer {
-        let pointee = ty.get_pointee_type().or(canonical.get_pointee_type())?;
-        let mutability =
-            if pointee.get_canonical_type().is_const_qualified() { "const" } else { "mut" };
-        // A buffer can hold any byte, which a Rust `bool` cannot.
-        format!("*{mutability} {}", scalar(pointee)?.replace("bool", "u8"))
-    } else {
-        scalar(ty)?
+/// Adds to each overload's name the types in which it differs from the others.
+fn name_overloads(kernels: &mut [Kernel]) {
+    let name = |kernel: &Kernel| -> String {
+        let family: Vec<&Kernel> = kernels.iter().filter(|other| other.cpp == kernel.cpp).collect();
+        let differs = |(index, param): &(usize, &Param)| {
+            family
+                .iter()
+                .any(|other| other.params.get(*index).is_none_or(|theirs| theirs.cpp != param.cpp))
+        };
+        let types: Vec<&str> =
+            kernel.params.iter().enumerate().filter(differs).map(|(_, p)| p.cpp.as_str()).collect();
+        rust_name(&format!("{} {}", kernel.name, types.join(" ").replace('*', " ptr ")))
     };
-    Some(Param { name, cpp: canonical.get_display_name(), rust })
-}
-
-fn scalar(ty: Type<'_>) -> Option<String> {
-    let canonical = ty.get_canonical_type();
-    let bits = canonical.get_sizeof().ok().filter(|bytes| *bytes <= 8)? * 8;
-    let spelling = ty.get_display_name();
-    let spelled = |name: &str| spelling.split([' ', ':']).any(|word| word == name);
-    Some(match canonical.get_kind() {
-        TypeKind::Bool => "bool".into(),
-        TypeKind::CharS | TypeKind::CharU => "::core::ffi::c_char".into(),
-        TypeKind::Float | TypeKind::Double => format!("f{bits}"),
-        _ if canonical.is_unsigned_integer() && spelled("size_t") => "usize".into(),
-        _ if canonical.is_signed_integer() && spelled("ptrdiff_t") => "isize".into(),
-        _ if canonical.is_unsigned_integer() => format!("u{bits}"),
-        _ if canonical.is_signed_integer() => format!("i{bits}"),
-        _ => return None,
-    })
+    let names: Vec<String> = kernels.iter().map(name).collect();
+    kernels.iter_mut().zip(names).for_each(|(kernel, name)| kernel.name = name);
 }

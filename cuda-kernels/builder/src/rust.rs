@@ -1,40 +1,71 @@
-//! Writes the Rust launchers.
+//! Writes the Rust file: a launcher for each kernel, in its modules.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::Result;
-use crate::signature::{Kernel, Unit};
-
-/// Rust's keywords that C++ allows as names.
-const KEYWORDS: &str = "_ abstract as async await become box crate dyn final fn gen impl in let loop macro \
-    match mod move mut override priv pub ref self Self super trait type typeof unsafe unsized use where yield";
+use crate::signature::{Kernel, ROOT, Unit, rust_name};
+use crate::{Result, layouts, stem};
 
 const ALLOW: &str = "#[allow(dead_code, nonstandard_style, unreachable_pub, unsafe_code, clippy::all, rustdoc::all)]";
 
+/// Generated code, and the modules that it goes in.
+type Item = (Vec<String>, String);
+
 pub(crate) fn generate(units: &[Unit], cuda_version: u32) -> Result<String> {
-    let kernels: Vec<(&Unit, &Kernel)> = units
-        .iter()
-        .flat_map(|unit| unit.kernels.iter().map(move |kernel| (unit, kernel)))
-        .collect();
-    let mut seen = BTreeSet::new();
-    if let Some((_, twice)) = kernels.iter().find(|(_, kernel)| !seen.insert(kernel.path())) {
-        return Err(format!(
-            "two kernels are named `{}`, but each launcher needs its own name",
-            twice.path()
-        )
-        .into());
+    let (mut items, mut launchers): (Vec<Item>, _) = (Vec::new(), BTreeSet::new());
+    for (index, unit) in units.iter().enumerate() {
+        let clashes = units.iter().enumerate().any(|(at, other)| at != index && clash(unit, other));
+        let home: Vec<String> =
+            clashes.then(|| rust_name(&stem(&unit.source))).into_iter().collect();
+        let place = |modules: &[String], text: String| -> Item {
+            let root = ["self"]
+                .into_iter()
+                .chain(modules.iter().map(|_| "super"))
+                .collect::<Vec<_>>()
+                .join("::");
+            ([&home, modules].concat(), text.replace(ROOT, &root))
+        };
+        for definition in &unit.types {
+            let item = place(&definition.modules, layouts::generate(definition, ALLOW));
+            // Files that share a header share its types.
+            if !items.contains(&item) {
+                items.push(item);
+            }
+        }
+        for kernel in &unit.kernels {
+            let item = place(&kernel.modules, launcher(unit, kernel, home.len()));
+            if !launchers.insert((item.0.clone(), &kernel.name)) {
+                let (cpp, name) = (&kernel.cpp, &kernel.name);
+                return Err(format!(
+                    "{}: `{cpp}` would be the second launcher named `{name}`",
+                    unit.source.display()
+                )
+                .into());
+            }
+            items.push(item);
+        }
     }
     let same_toolkit = format!(
         "const _: () = assert!(\n    ::cuda_safe::sys::driver::CUDA_VERSION == {cuda_version},\n    \
          \"cuda-sys and these kernels were built with different toolkits: set CUDA_HOME\",\n);\n"
     );
-    Ok(same_toolkit + &units.iter().map(descriptor).collect::<String>() + &module(kernels, 0))
+    Ok(same_toolkit
+        + &units.iter().map(descriptor).collect::<String>()
+        + &module(items.iter().collect(), 0))
+}
+
+/// Whether two files use one name for different things. Each then gets a module of its own.
+fn clash(a: &Unit, b: &Unit) -> bool {
+    let kernels = a
+        .kernels
+        .iter()
+        .any(|x| b.kernels.iter().any(|y| (&x.modules, &x.name) == (&y.modules, &y.name)));
+    kernels || a.types.iter().any(|x| b.types.iter().any(|y| x.cpp == y.cpp && x != y))
 }
 
 /// A private module with the unit's accessors, and its description for a simulator.
 fn descriptor(unit: &Unit) -> String {
     let (mut accessors, mut entries) = (String::new(), String::new());
-    for (Kernel { accessor, .. }, device_name) in unit.kernels.iter().zip(&unit.device_names) {
+    for Kernel { accessor, device_name, .. } in &unit.kernels {
         accessors +=
             &format!("        pub(super) safe fn {accessor}() -> *const ::core::ffi::c_void;\n");
         entries += &format!("            ({accessor}, {device_name:?}),\n");
@@ -57,28 +88,29 @@ mod {name} {{
     )
 }
 
-/// The items of one namespace, `depth` levels down.
-fn module(kernels: Vec<(&Unit, &Kernel)>, depth: usize) -> String {
+/// The contents of one module, `depth` levels down.
+fn module(items: Vec<&Item>, depth: usize) -> String {
     let mut text = String::new();
-    let mut inner: BTreeMap<&str, Vec<(&Unit, &Kernel)>> = BTreeMap::new();
-    for (unit, kernel) in kernels {
-        match kernel.namespaces.get(depth) {
-            Some(namespace) => inner.entry(namespace).or_default().push((unit, kernel)),
-            None => text += &launcher(unit, kernel),
+    let mut inner: BTreeMap<&str, Vec<&Item>> = BTreeMap::new();
+    for item in items {
+        match item.0.get(depth) {
+            Some(name) => inner.entry(name).or_default().push(item),
+            None => text += &item.1,
         }
     }
-    for (namespace, kernels) in inner {
-        let (name, items) = (rust_name(namespace), module(kernels, depth + 1));
+    for (name, items) in inner {
+        let items = module(items, depth + 1);
         text += &format!(
-            "\n/// The kernels of namespace `{namespace}`.\n{ALLOW}\npub mod {name} {{{items}}}\n"
+            "\n/// What the namespace or file `{name}` holds.\n{ALLOW}\npub mod {name} {{{items}}}\n"
         );
     }
     text
 }
 
-fn launcher(unit: &Unit, kernel: &Kernel) -> String {
-    let unit = "super::".repeat(kernel.namespaces.len() + 1) + &unit.name;
-    let (name, path, accessor) = (rust_name(&kernel.name), kernel.path(), &kernel.accessor);
+/// `depth` is the number of modules around the kernel's own.
+fn launcher(unit: &Unit, kernel: &Kernel, depth: usize) -> String {
+    let unit = "super::".repeat(depth + kernel.modules.len() + 1) + &unit.name;
+    let Kernel { name, cpp: path, accessor, .. } = kernel;
     let mut taken: BTreeSet<String> = ["stream".into(), "launch".into()].into();
     let (mut params, mut args) = (String::new(), String::new());
     for (index, param) in kernel.params.iter().enumerate() {
@@ -88,7 +120,7 @@ fn launcher(unit: &Unit, kernel: &Kernel) -> String {
         }
         let ty = &param.rust;
         let accepted =
-            if param.is_pointer() { format!("impl ::cuda_safe::Arg<{ty}>") } else { ty.clone() };
+            if param.is_tracked() { format!("impl ::cuda_safe::Arg<{ty}>") } else { ty.clone() };
         params += &format!("    {name}: {accepted},\n");
         args += &format!("            ::cuda_safe::__private::lower::<{ty}>(&{name}).erase(),\n");
     }
@@ -117,7 +149,7 @@ pub unsafe fn {name}<'a>(
 {params}) -> ::cuda_safe::Result<()> {{
     // SAFETY: the caller's promise, and nvcc has checked these types against the kernel's.
     unsafe {{
-        ::cuda_safe::__private::launch_linked(stream, &launch.into(), "{path}", {name}::as_raw(), [
+        ::cuda_safe::__private::launch_linked(stream, &launch.into(), {path:?}, {name}::as_raw(), [
 {args}        ])
     }}
 }}
@@ -134,9 +166,4 @@ pub mod {name} {{
 }}
 "#
     )
-}
-
-fn rust_name(name: &str) -> String {
-    let reserved = KEYWORDS.split_whitespace().any(|keyword| keyword == name);
-    if reserved { format!("{name}_") } else { name.into() }
 }

@@ -9,7 +9,8 @@ use bytemuck::Pod;
 use self::sealed::Lowered;
 pub(super) use self::sealed::RawArg;
 use crate::{
-    Alias, DevicePtr, Kernel, LaunchWith, Memory, MemoryMut, Result, Stream, View, ViewMut,
+    Alias, BFloat16, DevicePtr, Half, Kernel, LaunchWith, Memory, MemoryMut, Result, Stream, View,
+    ViewMut, Void,
 };
 
 /// The type of a kernel parameter, written as in C: `i32`, `*const f32`, `*mut u8`.
@@ -26,12 +27,18 @@ macro_rules! params {
     )*};
 }
 
-params!(bool, i8, i16, i32, i64, isize, u8, u16, u32, u64, usize, f32, f64);
+params!(
+    bool, i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize, f32, f64, Half, BFloat16
+);
 
 // SAFETY: a thin pointer is a C pointer.
 unsafe impl<T> Param for *const T {}
 // SAFETY: a thin pointer is a C pointer.
 unsafe impl<T> Param for *mut T {}
+// SAFETY: it is a 64-bit address, as a kernel's pointers are.
+unsafe impl<T> Param for DevicePtr<T> {}
+// SAFETY: it stands for any C type of that size.
+unsafe impl<const N: usize> Param for [u8; N] {}
 
 /// A value for a kernel parameter of type `P`.
 ///
@@ -39,6 +46,8 @@ unsafe impl<T> Param for *mut T {}
 /// |---|---|
 /// | `*mut T` | `&mut` of any [`MemoryMut`], a [`ViewMut`], an [`Alias`], a [`DevicePtr`] |
 /// | `*const T` | all of those, `&` of any [`Memory`], a [`View`] |
+/// | either, with [`Void`] for `T` | the same, whatever the element type |
+/// | either | an `Option` of what it takes, where `None` is null |
 /// | any other [`Param`] | itself |
 #[diagnostic::on_unimplemented(message = "a kernel parameter of type `{P}` cannot take `{Self}`")]
 pub trait Arg<P>: sealed::Lower<P> {}
@@ -113,32 +122,60 @@ impl<P: Param> sealed::Lower<P> for P {
     }
 }
 
-macro_rules! pointer_args {
-    ($([$($generics:tt)*] $ty:ty as $param:ty, |$this:ident| $pointer:expr, $access:expr;)*) => {$(
-        impl<$($generics)*> Arg<$param> for $ty {}
+/// Each kind of memory, as a pointer to its own elements and as a pointer to `void`.
+macro_rules! memory_args {
+    ($([$($generics:tt)*] $ty:ty as *$mutability:tt, |$this:ident| $view:expr, write: $write:expr;)*) => {$(
+        memory_args!(@one [$($generics)*] $ty, *$mutability T, $this, $view, $write);
+        memory_args!(@one [$($generics)*] $ty, *$mutability Void, $this, $view, $write);
+    )*};
+    (@one [$($generics:tt)*] $ty:ty, $param:ty, $this:ident, $view:expr, $write:expr) => {
+        impl<T: Pod, $($generics)*> Arg<$param> for $ty {}
 
-        impl<$($generics)*> sealed::Lower<$param> for $ty {
+        impl<T: Pod, $($generics)*> sealed::Lower<$param> for $ty {
             #[inline]
             fn lower(&self) -> Lowered<'_, $param> {
                 let $this = self;
-                Lowered { value: $pointer.as_ptr(), access: $access }
+                let view: View<'_, T> = $view;
+                Lowered { value: view.device_ptr().cast().as_ptr(), access: view.region.access($write) }
+            }
+        }
+    };
+}
+
+memory_args! {
+    [M: Memory<Item = T>] &M as *const, |memory| memory.view(), write: false;
+    [M: Memory<Item = T>] &mut M as *const, |memory| memory.view(), write: false;
+    [M: MemoryMut<Item = T>] &mut M as *mut, |memory| memory.view(), write: true;
+    [] View<'_, T> as *const, |view| *view, write: false;
+    [] ViewMut<'_, T> as *const, |view| view.0, write: false;
+    [] ViewMut<'_, T> as *mut, |view| view.0, write: true;
+    [] Alias<'_, T> as *const, |alias| alias.0, write: true;
+    [] Alias<'_, T> as *mut, |alias| alias.0, write: true;
+}
+
+macro_rules! nullable_args {
+    ($($param:ty),*) => {$(
+        impl<T> Arg<$param> for DevicePtr<T> {}
+
+        impl<T> sealed::Lower<$param> for DevicePtr<T> {
+            #[inline]
+            fn lower(&self) -> Lowered<'_, $param> {
+                Lowered { value: self.as_ptr(), access: None }
+            }
+        }
+
+        impl<T, A: Arg<$param>> Arg<$param> for Option<A> {}
+
+        impl<T, A: Arg<$param>> sealed::Lower<$param> for Option<A> {
+            #[inline]
+            fn lower(&self) -> Lowered<'_, $param> {
+                self.as_ref().map_or(Lowered { value: ptr::null_mut::<T>() as _, access: None }, A::lower)
             }
         }
     )*};
 }
 
-pointer_args! {
-    [T: Pod, M: Memory<Item = T>] &M as *const T, |m| m.view().device_ptr(), m.view().region.access(false);
-    [T: Pod, M: Memory<Item = T>] &mut M as *const T, |m| m.view().device_ptr(), m.view().region.access(false);
-    [T: Pod, M: MemoryMut<Item = T>] &mut M as *mut T, |m| m.view().device_ptr(), m.view().region.access(true);
-    [T: Pod] View<'_, T> as *const T, |v| v.device_ptr(), v.region.access(false);
-    [T: Pod] ViewMut<'_, T> as *const T, |v| v.device_ptr(), v.0.region.access(false);
-    [T: Pod] ViewMut<'_, T> as *mut T, |v| v.device_ptr(), v.0.region.access(true);
-    [T: Pod] Alias<'_, T> as *const T, |a| a.0.device_ptr(), a.0.region.access(true);
-    [T: Pod] Alias<'_, T> as *mut T, |a| a.0.device_ptr(), a.0.region.access(true);
-    [T] DevicePtr<T> as *const T, |p| p, None;
-    [T] DevicePtr<T> as *mut T, |p| p, None;
-}
+nullable_args!(*const T, *mut T);
 
 macro_rules! tuples {
     ([$($param:ident $arg:ident $index:tt)*] $($next:tt $($rest:tt)*)?) => {

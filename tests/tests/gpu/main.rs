@@ -5,6 +5,7 @@ mod conformance;
 mod contexts;
 mod copies;
 mod errors;
+mod launchers;
 mod launches;
 mod misuse;
 mod no_driver;

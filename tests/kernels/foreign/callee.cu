@@ -1,0 +1,1 @@
+__device__ int tripled(int value) { return 3 * value; }
