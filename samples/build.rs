@@ -1,5 +1,9 @@
-//! Builds the PTX that the `driver-api` sample loads.
+//! Builds the samples' own kernels.
+
+use cuda_kernels_build::Build;
 
 fn main() {
-    cuda_kernels_build::Build::new().file("kernels/add_five.cu").compile_ptx();
+    Build::new().file("kernels/add_five.cu").compile_ptx();
+    Build::new().file("kernels/matmul.cu").instance("matmul<float, 16>").compile("matmul");
+    Build::new().file("kernels/cooperative.cu").compile("cooperative");
 }

@@ -17,6 +17,11 @@ fn main() {
     relocatable.file("kernels/foreign/caller.cu").file("kernels/foreign/callee.cu");
     relocatable.relocatable(true).compile("relocatable");
 
+    let mut features = Build::new();
+    features.file("kernels/features.cu").compile("features");
+    features.compile_ptx();
+    features.compile_fatbin();
+
     let mut loaded = Build::new();
     loaded.file("kernels/probes.cu").file("kernels/ordinary.cu").file("kernels/libraries.cu");
     loaded.file("../samples/kernels/add_five.cu").compile_ptx();

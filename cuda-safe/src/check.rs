@@ -55,6 +55,13 @@ impl Status for cudaError_t {
     }
 }
 
+#[cfg(feature = "nvrtc")]
+impl Status for cuda_sys::nvrtc::nvrtcResult {
+    fn failure(self) -> Option<Code> {
+        (self != cuda_sys::nvrtc::NVRTC_SUCCESS).then_some(Code::Nvrtc(self))
+    }
+}
+
 /// The body of `check!`.
 #[inline]
 #[track_caller]

@@ -10,6 +10,7 @@ use cuda_sys::driver::{CUcontext, CUevent};
 
 use crate::check::driver;
 use crate::drop_hook::report;
+use crate::order::VariableOrder;
 use crate::ownership::{Handle, Ownership};
 use crate::staging::BlockPool;
 use crate::{Attribute, Device, Error, Result, compat, lock};
@@ -33,6 +34,7 @@ pub(crate) struct Shared {
     pub(crate) live_streams: AtomicUsize,
     pub(crate) spare_events: Mutex<Vec<Handle<CUevent>>>,
     pub(crate) blocks: BlockPool,
+    pub(crate) variables: VariableOrder,
     pub(crate) profiler_ranges: Mutex<usize>,
     ownership: Ownership,
 }
@@ -111,6 +113,7 @@ impl Context {
             live_streams: AtomicUsize::new(0),
             spare_events: Mutex::default(),
             blocks: BlockPool::default(),
+            variables: VariableOrder::default(),
             profiler_ranges: Mutex::new(0),
             ownership,
         }))
@@ -260,7 +263,8 @@ fn pop() -> Result<()> {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        let events = mem::take(&mut *lock(&self.spare_events));
+        let events =
+            [mem::take(&mut *lock(&self.spare_events)), self.variables.forget(None)].concat();
         report(self.scope(|| {
             self.blocks.free_all();
             for event in events {

@@ -27,6 +27,7 @@ struct Details {
     location: &'static Location<'static>,
     kernel: Option<String>,
     log: Option<String>,
+    note: Option<String>,
     #[source]
     source: Option<io::Error>,
 }
@@ -45,6 +46,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// An argument was refused, by this crate or by CUDA.
     InvalidArgument,
+    /// The run-time compiler refused the source, or could not be found.
+    Compiler,
     /// A file could not be read.
     Io,
     /// Any other failure that CUDA reported.
@@ -59,6 +62,9 @@ pub enum Code {
     Driver(CUresult),
     /// From the runtime API.
     Runtime(cudaError_t),
+    /// From the run-time compiler.
+    #[cfg(feature = "nvrtc")]
+    Nvrtc(cuda_sys::nvrtc::nvrtcResult),
 }
 
 impl Code {
@@ -67,6 +73,8 @@ impl Code {
         match self {
             Self::Driver(code) => code.0 as _,
             Self::Runtime(code) => code.0 as _,
+            #[cfg(feature = "nvrtc")]
+            Self::Nvrtc(code) => code.0 as _,
         }
     }
 
@@ -76,6 +84,8 @@ impl Code {
         match self {
             Self::Driver(code) => code.name(),
             Self::Runtime(code) => code.name(),
+            #[cfg(feature = "nvrtc")]
+            Self::Nvrtc(code) => code.name(),
         }
     }
 
@@ -88,13 +98,20 @@ impl Code {
             Self::Driver(code) => _ = unsafe { driver::cuGetErrorString(code, &mut text) },
             // SAFETY: it accepts any number.
             Self::Runtime(code) => text = unsafe { runtime::cudaGetErrorString(code) },
+            #[cfg(feature = "nvrtc")]
+            // SAFETY: it accepts any number.
+            Self::Nvrtc(code) => text = unsafe { cuda_sys::nvrtc::nvrtcGetErrorString(code) },
         }
         // SAFETY: both return static C strings, from libraries that are never unloaded.
         (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) })?.to_str().ok()
     }
 
-    // The two sets agree on each number used below.
+    // The driver and the runtime agree on each number used below.
     fn kind(self) -> ErrorKind {
+        #[cfg(feature = "nvrtc")]
+        if let Self::Nvrtc(_) = self {
+            return ErrorKind::Compiler;
+        }
         match self.number() {
             1 | 101 => ErrorKind::InvalidArgument,
             2 => ErrorKind::OutOfMemory,
@@ -124,6 +141,7 @@ impl Error {
             location,
             kernel: None,
             log: None,
+            note: None,
             source: None,
         }))
     }
@@ -132,8 +150,13 @@ impl Error {
     #[track_caller]
     pub(crate) fn from_code(function: &'static str, code: Code) -> Self {
         let kind = code.kind();
-        let no_library = (kind == ErrorKind::NoDriver).then(|| driver::TABLE.load().err());
-        let text = match (kind, no_library.flatten()) {
+        let no_library = match kind {
+            ErrorKind::NoDriver => driver::TABLE.load().err(),
+            #[cfg(feature = "nvrtc")]
+            ErrorKind::Compiler => cuda_sys::nvrtc::TABLE.load().err(),
+            _ => None,
+        };
+        let text = match (kind, no_library) {
             (_, Some(why)) => why.to_string().into(),
             (ErrorKind::MissingSymbol, _) => "the library does not have this function".into(),
             _ => code.text().unwrap_or("no description is available").into(),
@@ -183,6 +206,18 @@ impl Error {
         self
     }
 
+    #[cold]
+    pub(crate) fn with_note(mut self, note: String) -> Self {
+        self.0.note = Some(note);
+        self
+    }
+
+    /// An [`InvalidArgument`](ErrorKind::InvalidArgument) error, for a safe wrapper of your own.
+    #[track_caller]
+    pub fn invalid_argument(text: impl Into<String>) -> Self {
+        Self::invalid(text.into())
+    }
+
     /// The broad cause.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -230,7 +265,7 @@ impl Details {
             (ErrorKind::MissingSymbol, _) | (_, 35 | 222) => {
                 "update the driver, or build with an older toolkit"
             }
-            (_, 209) => "add this GPU's architecture to CUDAARCHS, and build again",
+            (_, 209) => "build the kernels again with this GPU's architecture, as in CUDAARCHS",
             _ if code.is_fatal() => {
                 "the context is dead until the process restarts; the cause may be an earlier \
                  kernel, which compute-sanitizer will name"
@@ -255,6 +290,9 @@ impl fmt::Display for Details {
             f.write_str(": ")?;
         }
         write!(f, "{}, at {}", self.text, self.location)?;
+        if let Some(note) = &self.note {
+            write!(f, "\nnote: {note}")?;
+        }
         if let Some(log) = &self.log {
             write!(f, "\n{log}")?;
         }

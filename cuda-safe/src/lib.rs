@@ -45,6 +45,8 @@ mod launch;
 mod limit;
 mod memory;
 mod module;
+#[cfg(feature = "nvrtc")]
+pub mod nvrtc;
 mod order;
 mod ownership;
 mod profiler;
@@ -63,10 +65,13 @@ pub use device::{ComputeCapability, Device, Uuid};
 pub use drop_hook::{close, set_drop_hook};
 pub use error::{Code, Error, ErrorKind, Result};
 pub use event::{Event, EventOptions};
-pub use launch::{Arg, Args, Dim3, Kernel, Launch, LaunchWith, Param, Params};
+pub use launch::{
+    Arg, ArgList, Args, CachePreference, Dim3, Dynamic, Function, FunctionAttributes, Kernel,
+    Launch, LaunchWith, Param, Params,
+};
 pub use limit::{Limit, MemoryInfo};
 pub use memory::{Alias, Buffer, DevicePtr, Memory, MemoryMut, Pinned, View, ViewMut};
-pub use module::Module;
+pub use module::{Module, Variable};
 pub use profiler::ProfilerRange;
 pub use scalars::{BFloat16, Bool, Half, Void};
 pub use stream::{Stream, StreamOptions};
@@ -76,7 +81,7 @@ pub use version::Version;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::check::check;
-    pub use crate::launch::{launch_linked, lower};
+    pub use crate::launch::{LinkedFile, lower};
 }
 
 /// Locks a mutex whose contents are consistent at every point where a panic can start.

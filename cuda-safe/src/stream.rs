@@ -3,7 +3,7 @@
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::{fmt, ptr};
 
 use cuda_sys::driver::{
@@ -25,6 +25,8 @@ pub struct Stream(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     raw: Handle<CUstream>,
+    /// Unlike the handle, never used again for another stream.
+    pub(crate) number: u64,
     pub(crate) ring: Ring,
     ownership: Ownership,
     ctx: Context,
@@ -97,9 +99,11 @@ impl Context {
 
 impl Stream {
     fn wrap(ctx: &Context, raw: CUstream, ownership: Ownership) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
         ctx.0.live_streams.fetch_add(1, Ordering::Relaxed);
         Self(Arc::new(Shared {
             raw: Handle(raw),
+            number: MADE.fetch_add(1, Ordering::Relaxed),
             ring: Ring::default(),
             ownership,
             ctx: ctx.clone(),

@@ -43,7 +43,7 @@ pub(crate) fn read(
         .header_contents(&format!("{}.h", library.module), &source)
         .clang_arg(format!("-I{}", toolkit.include_dir().display()))
         .clang_args(clang_args)
-        .allowlist_item("_*(cu|CU|libraryPropertyType).*")
+        .allowlist_item("_*(cu|CU|nvrtc|libraryPropertyType).*")
         .allowlist_type("dim3|u?(char|short|int|long|longlong)[1-4].*|(float|double)[1-4].*")
         .blocklist_item(format!("CU({})", shared.join("|")))
         .default_enum_style(EnumVariation::NewType { is_bitfield: false, is_global: true })

@@ -42,6 +42,14 @@ const RUNTIME: Library = Library {
     linked: true,
 };
 
+const NVRTC: Library = Library {
+    module: "nvrtc",
+    includes: &["nvrtc.h"],
+    macro_headers: &[],
+    status: "nvrtcResult",
+    linked: false,
+};
+
 fn main() -> ExitCode {
     match run() {
         Ok(()) => ExitCode::SUCCESS,
@@ -64,7 +72,8 @@ fn run() -> Result<()> {
 
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
     let mut known = BTreeSet::new();
-    for library in [DRIVER, RUNTIME] {
+    let nvrtc = env::var_os("CARGO_FEATURE_NVRTC").map(|_| NVRTC);
+    for library in [DRIVER, RUNTIME].into_iter().chain(nvrtc) {
         let mut items = headers::read(&library, &toolkit, &clang_args, &known)?;
         let renames = macros::recover(&mut items)?;
         known.extend(headers::names(&items));
@@ -73,6 +82,13 @@ fn run() -> Result<()> {
     }
 
     link(&toolkit)?;
+    let dlls = ["bin/x86_64", "bin/x64", "bin"]
+        .map(|bin| toolkit.root().join(bin))
+        .into_iter()
+        .find(|bin| bin.is_dir());
+    let shared_dir = dlls.filter(|_| cfg!(windows)).unwrap_or(toolkit.lib_dir().into());
+    println!("cargo::rustc-env=CUDA_SYS_SHARED_DIR={}", shared_dir.display());
+    println!("cargo::rustc-env=CUDA_SYS_INCLUDE_DIR={}", toolkit.include_dir().display());
     println!("cargo::metadata=root={}", toolkit.root().display());
     println!("cargo::metadata=include={}", toolkit.include_dir().display());
     println!("cargo::metadata=lib_dir={}", toolkit.lib_dir().display());

@@ -28,11 +28,14 @@
 //!
 //! # Features
 //!
-//! `shared-cudart` links cudart as a shared library. The default is static.
+//! `shared-cudart` links cudart as a shared library; the default is static. `nvrtc` adds the
+//! module of that name.
 #![allow(unsafe_code)]
 
 pub mod linked;
 mod loader;
+#[cfg(feature = "nvrtc")]
+mod locate;
 mod status;
 mod table;
 
@@ -80,4 +83,44 @@ pub mod runtime {
             Self { f: cudaChannelFormatKindNone, ..Self::default() }
         }
     }
+}
+
+/// The run-time compiler. Its library is opened on first use: from the toolkit that this crate was
+/// built with, or else from `CUDA_HOME`, `CUDA_PATH`, the conda prefix or the system.
+#[cfg(feature = "nvrtc")]
+#[allow(missing_docs, missing_debug_implementations, nonstandard_style, clippy::all)]
+#[allow(clippy::undocumented_unsafe_blocks)]
+pub mod nvrtc {
+    include!(concat!(env!("OUT_DIR"), "/nvrtc.rs"));
+
+    fn file() -> String {
+        let major = crate::driver::CUDA_VERSION / 1000;
+        if cfg!(windows) {
+            format!("nvrtc64_{major}0_0.dll")
+        } else {
+            format!("libnvrtc.so.{major}")
+        }
+    }
+
+    /// The functions of this module.
+    pub static TABLE: crate::Table =
+        crate::Table::new("NVRTC library", &NAMES, ALIASES, &SLOTS, || {
+            let (major, minor) =
+                (crate::driver::CUDA_VERSION / 1000, crate::driver::CUDA_VERSION % 1000 / 10);
+            let builtins = if cfg!(windows) {
+                format!("nvrtc-builtins64_{major}{minor}.dll")
+            } else {
+                format!("libnvrtc-builtins.so.{major}.{minor}")
+            };
+            // NVRTC asks for this by its bare name, which finds nothing in a wheel unless it is loaded.
+            _ = crate::loader::open(&crate::locate::library(&builtins), &[]);
+            crate::loader::open(&crate::locate::library(&file()), &NAMES)
+        });
+
+    /// The toolkit's headers on this machine, for programs to include.
+    pub fn include_dir() -> Option<std::path::PathBuf> {
+        crate::locate::headers(&file())
+    }
+
+    crate::status::status!(nvrtcResult, STATUS_NAMES);
 }

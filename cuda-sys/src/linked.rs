@@ -8,22 +8,22 @@ use std::sync::{Once, OnceLock};
 
 static LISTENER: OnceLock<fn(&'static Unit)> = OnceLock::new();
 
-/// A function that returns a kernel's host address, and the kernel's name in the PTX.
-type Kernel = (extern "C" fn() -> *const c_void, &'static str);
+/// A function that returns the host address of a kernel or a variable, and its name in the PTX.
+type Item = (extern "C" fn() -> *const c_void, &'static str);
 
-/// The kernels of one `.cu` file.
+/// The kernels and variables of one `.cu` file.
 #[derive(Debug)]
 pub struct Unit {
     ptx: &'static str,
-    kernels: &'static [Kernel],
+    items: &'static [Item],
     announced: Once,
 }
 
 impl Unit {
     /// For generated code.
     #[doc(hidden)]
-    pub const fn new(ptx: &'static str, kernels: &'static [Kernel]) -> Self {
-        Self { ptx, kernels, announced: Once::new() }
+    pub const fn new(ptx: &'static str, items: &'static [Item]) -> Self {
+        Self { ptx, items, announced: Once::new() }
     }
 
     /// For generated code, which calls it before it hands out a host address.
@@ -40,9 +40,9 @@ impl Unit {
         self.ptx
     }
 
-    /// Each kernel's host address, and its name in the PTX.
-    pub fn kernels(&self) -> impl Iterator<Item = (*const c_void, &'static str)> {
-        self.kernels.iter().map(|(address, name)| (address(), *name))
+    /// Each kernel's and variable's host address, and its name in the PTX.
+    pub fn items(&self) -> impl Iterator<Item = (*const c_void, &'static str)> {
+        self.items.iter().map(|(address, name)| (address(), *name))
     }
 }
 

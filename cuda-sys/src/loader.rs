@@ -7,9 +7,12 @@ use std::ptr;
 use libloading::Library;
 
 /// The address of each of `names` in the first of `files` that opens, or why each did not.
-pub(crate) fn open(files: &[&str], names: &[&CStr]) -> Result<Vec<*const c_void>, Vec<String>> {
+pub(crate) fn open(
+    files: &[impl AsRef<str>],
+    names: &[&CStr],
+) -> Result<Vec<*const c_void>, Vec<String>> {
     let mut tried = Vec::new();
-    for &file in files {
+    for file in files.iter().map(AsRef::as_ref) {
         // SAFETY: NVIDIA's libraries may be loaded at any time, from any thread.
         match unsafe { Library::new(file) } {
             Ok(library) => {

@@ -27,6 +27,11 @@ pub mod foreign {
     include!(concat!(env!("OUT_DIR"), "/relocatable.rs"));
 }
 
+/// The kernels and variables of kernels/features.cu.
+pub mod features {
+    include!(concat!(env!("OUT_DIR"), "/features.rs"));
+}
+
 /// Long enough for the host to run far ahead, so that a missing wait shows.
 pub const STALL_MS: u32 = 150;
 

@@ -143,8 +143,7 @@ impl Build {
             nvcc.for_all("-c", &file(unit, ".cu"), &file(unit, ".o"))?;
             fs::write(file(unit, "_named.cu"), wrapper::for_naming(unit))?;
             nvcc.ptx(&file(unit, "_named.cu"), &file(unit, ".ptx"))?;
-            let ptx =
-                wrapper::take_names(&fs::read_to_string(file(unit, ".ptx"))?, &mut unit.kernels)?;
+            let ptx = wrapper::take_names(&fs::read_to_string(file(unit, ".ptx"))?, unit)?;
             Ok(fs::write(file(unit, ".ptx"), ptx)?)
         })?;
         // Only now, so that nvcc has had its say about a source that does not compile.

@@ -1,8 +1,10 @@
 //! Runs nvcc, through cc.
 #![allow(unsafe_code)]
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 use std::{env, fs};
 
 use cuda_sys_toolkit::{Search, Toolkit};
@@ -153,7 +155,12 @@ pub(crate) fn run(command: &mut Command) -> Result<String> {
     if !output.status.success() {
         return Err(format!("{program} failed ({}):\n{stdout}{stderr}", output.status).into());
     }
-    stderr.lines().for_each(|line| println!("cargo::warning={line}"));
+    // nvcc repeats a warning for each architecture, and each file is compiled twice.
+    static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let mut shown = SHOWN.lock().map_err(|_| "a thread panicked")?;
+    for warning in stderr.split("\n\n").filter(|warning| shown.insert(warning.trim().into())) {
+        warning.lines().for_each(|line| println!("cargo::warning={line}"));
+    }
     Ok(stdout)
 }
 

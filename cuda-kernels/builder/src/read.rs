@@ -4,7 +4,7 @@ use std::path::Path;
 
 use clang::{Clang, Entity, EntityKind, EntityVisitResult, Index, Unsaved};
 
-use crate::signature::{Kernel, Param, Unit, rust_name};
+use crate::signature::{Kernel, Param, Unit, Variable, rust_name};
 use crate::types::{Types, namespaces, spelling};
 use crate::{Result, wrapper};
 
@@ -29,8 +29,10 @@ pub(crate) fn unit(
     let parsed =
         index.parser(&path).arguments(arguments).unsaved(&[Unsaved::new(&path, text)]).parse()?;
 
-    let mut functions = Vec::new();
-    collect(parsed.get_entity(), instances, &mut functions);
+    let mut found = Vec::new();
+    collect(parsed.get_entity(), instances, &mut found);
+    let (variables, functions): (Vec<_>, Vec<_>) =
+        found.into_iter().partition(|(entity, _)| entity.get_kind() == EntityKind::VarDecl);
     let (mut types, mut kernels) = (Types::default(), Vec::new());
     for (index, (function, instance)) in functions.into_iter().enumerate() {
         let (outer, own) = (namespaces(&function), function.get_name().unwrap_or_default());
@@ -51,10 +53,14 @@ pub(crate) fn unit(
         });
     }
     name_overloads(&mut kernels);
-    Ok(Unit { name, source: source.into(), kernels, types: types.definitions })
+    let variables = variables.iter().enumerate();
+    let variables = variables
+        .filter_map(|(index, (v, _))| variable(v, format!("{name}_variable_{index}"), &mut types))
+        .collect();
+    Ok(Unit { name, source: source.into(), kernels, variables, types: types.definitions })
 }
 
-/// Finds each kernel, with the text that asked for it if it is an instance of a template.
+/// Finds each variable and kernel, with the text that asked for it if it is an instance of a template.
 fn collect<'tu, 'i>(
     scope: Entity<'tu>,
     instances: &'i [String],
@@ -72,6 +78,7 @@ fn collect<'tu, 'i>(
             {
                 kernels.push((entity, None));
             }
+            EntityKind::VarDecl if is_on_device(&entity) => kernels.push((entity, None)),
             EntityKind::VarDecl => {
                 let index = entity
                     .get_name()
@@ -100,6 +107,33 @@ fn kernel_named_in<'tu>(variable: &Entity<'tu>) -> Option<Entity<'tu>> {
 
 fn is_kernel(function: &Entity<'_>) -> bool {
     function.get_children().iter().any(|child| child.get_kind() == EntityKind::CudaGlobalAttr)
+}
+
+fn is_on_device(variable: &Entity<'_>) -> bool {
+    let has =
+        |kind: EntityKind| variable.get_children().iter().any(|child| child.get_kind() == kind);
+    let placed = has(EntityKind::CudaDeviceAttr) || has(EntityKind::CudaConstantAttr);
+    placed && !has(EntityKind::CudaSharedAttr) && variable.is_definition()
+}
+
+/// A `const` one may be folded into the code, and so is left out.
+fn variable(entity: &Entity<'_>, accessor: String, types: &mut Types) -> Option<Variable> {
+    let ty = entity.get_type().filter(|ty| !ty.get_canonical_type().is_const_qualified())?;
+    let array = [ty, ty.get_canonical_type()].into_iter().find(|ty| ty.get_size().is_some());
+    let (element, len) =
+        array.map_or(Some((ty, 1)), |array| array.get_element_type().zip(array.get_size()))?;
+    let (outer, name, cpp_type) = (namespaces(entity), entity.get_name()?, spelling(ty));
+    let bytes = || Some(format!("[u8; {}]", element.get_sizeof().ok()?));
+    Some(Variable {
+        modules: outer.iter().map(|namespace| rust_name(namespace)).collect(),
+        name: rust_name(&name),
+        cpp: [&outer[..], &[name]].concat().join("::"),
+        accessor,
+        device_name: String::new(),
+        element: types.stored(element).or_else(bytes)?,
+        cpp_type: Some(cpp_type).filter(|name| !name.contains("unnamed"))?,
+        len,
+    })
 }
 
 fn params(function: &Entity<'_>, types: &mut Types) -> Option<Vec<Param>> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::signature::{Kernel, ROOT, Unit, rust_name};
+use crate::signature::{Kernel, ROOT, Unit, Variable, rust_name};
 use crate::{Result, layouts, stem};
 
 const ALLOW: &str = "#[allow(dead_code, nonstandard_style, unreachable_pub, unsafe_code, clippy::all, rustdoc::all)]";
@@ -31,6 +31,9 @@ pub(crate) fn generate(units: &[Unit], cuda_version: u32) -> Result<String> {
                 items.push(item);
             }
         }
+        items.extend(
+            unit.variables.iter().map(|v| place(&v.modules, variable(unit, v, home.len()))),
+        );
         for kernel in &unit.kernels {
             let item = place(&kernel.modules, launcher(unit, kernel, home.len()));
             if !launchers.insert((item.0.clone(), &kernel.name)) {
@@ -55,17 +58,21 @@ pub(crate) fn generate(units: &[Unit], cuda_version: u32) -> Result<String> {
 
 /// Whether two files use one name for different things. Each then gets a module of its own.
 fn clash(a: &Unit, b: &Unit) -> bool {
-    let kernels = a
-        .kernels
-        .iter()
-        .any(|x| b.kernels.iter().any(|y| (&x.modules, &x.name) == (&y.modules, &y.name)));
-    kernels || a.types.iter().any(|x| b.types.iter().any(|y| x.cpp == y.cpp && x != y))
+    let names = |unit: &Unit| -> BTreeSet<(Vec<String>, String)> {
+        let kernels = unit.kernels.iter().map(|k| (k.modules.clone(), k.name.clone()));
+        kernels.chain(unit.variables.iter().map(|v| (v.modules.clone(), v.name.clone()))).collect()
+    };
+    !names(a).is_disjoint(&names(b))
+        || a.types.iter().any(|x| b.types.iter().any(|y| x.cpp == y.cpp && x != y))
 }
 
 /// A private module with the unit's accessors, and its description for a simulator.
 fn descriptor(unit: &Unit) -> String {
     let (mut accessors, mut entries) = (String::new(), String::new());
-    for Kernel { accessor, device_name, .. } in &unit.kernels {
+    let kernels = unit.kernels.iter().map(|k| (&k.accessor, &k.device_name));
+    for (accessor, device_name) in
+        kernels.chain(unit.variables.iter().map(|v| (&v.accessor, &v.device_name)))
+    {
         accessors +=
             &format!("        pub(super) safe fn {accessor}() -> *const ::core::ffi::c_void;\n");
         entries += &format!("            ({accessor}, {device_name:?}),\n");
@@ -78,11 +85,9 @@ mod {name} {{
     unsafe extern "C" {{
 {accessors}    }}
 
-    pub(super) static UNIT: ::cuda_safe::sys::linked::Unit = ::cuda_safe::sys::linked::Unit::new(
-        include_str!("{name}.ptx"),
-        &[
-{entries}        ],
-    );
+    pub(super) static FILE: ::cuda_safe::__private::LinkedFile =
+        ::cuda_safe::__private::LinkedFile::new(::cuda_safe::sys::linked::Unit::new(include_str!("{name}.ptx"), &[
+{entries}        ]));
 }}
 "#
     )
@@ -107,9 +112,26 @@ fn module(items: Vec<&Item>, depth: usize) -> String {
     text
 }
 
+/// `depth` is the number of modules around the variable's own.
+fn variable(unit: &Unit, variable: &Variable, depth: usize) -> String {
+    let Variable { modules, name, cpp, cpp_type, accessor, element, len, .. } = variable;
+    let unit = "super::".repeat(depth + modules.len()) + &unit.name;
+    format!(
+        r"
+/// The variable `{cpp}` of type `{cpp_type}`, as it is in one context.
+{ALLOW}
+#[track_caller]
+pub fn {name}(ctx: &::cuda_safe::Context) -> ::cuda_safe::Result<::cuda_safe::Variable<{element}>> {{
+    // SAFETY: nvcc has checked the variable's type.
+    unsafe {{ {unit}::FILE.variable(ctx, {unit}::{accessor}(), {len}) }}
+}}
+"
+    )
+}
+
 /// `depth` is the number of modules around the kernel's own.
 fn launcher(unit: &Unit, kernel: &Kernel, depth: usize) -> String {
-    let unit = "super::".repeat(depth + kernel.modules.len() + 1) + &unit.name;
+    let unit = "super::".repeat(depth + kernel.modules.len()) + &unit.name;
     let Kernel { name, cpp: path, accessor, .. } = kernel;
     let mut taken: BTreeSet<String> = ["stream".into(), "launch".into()].into();
     let (mut params, mut args) = (String::new(), String::new());
@@ -149,19 +171,26 @@ pub unsafe fn {name}<'a>(
 {params}) -> ::cuda_safe::Result<()> {{
     // SAFETY: the caller's promise, and nvcc has checked these types against the kernel's.
     unsafe {{
-        ::cuda_safe::__private::launch_linked(stream, &launch.into(), {path:?}, {name}::as_raw(), [
+        {unit}::FILE.launch(stream, &launch.into(), {path:?}, {name}::as_raw(), [
 {args}        ])
     }}
 }}
 
-/// Raw access to the kernel `{path}`.
+/// More on the kernel `{path}`.
 {ALLOW}
 pub mod {name} {{
     /// The address that the runtime API, as in `cudaLaunchKernel`, knows the kernel by.
     #[inline]
     pub fn as_raw() -> *const ::core::ffi::c_void {{
-        {unit}::UNIT.announce();
-        {unit}::{accessor}()
+        super::{unit}::FILE.announce();
+        super::{unit}::{accessor}()
+    }}
+
+    /// The kernel's attributes, settings and occupancy in one context.
+    #[track_caller]
+    pub fn function(ctx: &::cuda_safe::Context) -> ::cuda_safe::Result<::cuda_safe::Function> {{
+        // SAFETY: it is a kernel's address.
+        unsafe {{ ::cuda_safe::__private::LinkedFile::function(ctx, as_raw()) }}
     }}
 }}
 "#

@@ -15,7 +15,8 @@ pub(crate) struct Unit {
     pub(crate) name: String,
     pub(crate) source: PathBuf,
     pub(crate) kernels: Vec<Kernel>,
-    /// Every struct and enum that the kernels' parameters lead to.
+    pub(crate) variables: Vec<Variable>,
+    /// Every struct and enum that those lead to.
     pub(crate) types: Vec<Definition>,
 }
 
@@ -32,6 +33,19 @@ pub(crate) struct Kernel {
     pub(crate) accessor: String,
     /// Its name in the unit's PTX, once that has been compiled.
     pub(crate) device_name: String,
+}
+
+/// A `__device__` or `__constant__` variable. Its first five fields are as a kernel's.
+pub(crate) struct Variable {
+    pub(crate) modules: Vec<String>,
+    pub(crate) name: String,
+    pub(crate) cpp: String,
+    pub(crate) accessor: String,
+    pub(crate) device_name: String,
+    pub(crate) cpp_type: String,
+    /// The Rust type of its elements, and their number, which is 1 unless it is an array.
+    pub(crate) element: String,
+    pub(crate) len: usize,
 }
 
 pub(crate) struct Param {

@@ -63,7 +63,7 @@ impl Types {
     }
 
     /// For a value in memory, which may hold any bytes.
-    fn stored(&mut self, ty: Type<'_>) -> Option<String> {
+    pub(crate) fn stored(&mut self, ty: Type<'_>) -> Option<String> {
         let canonical = ty.get_canonical_type();
         let bits = canonical.get_sizeof().ok()? * 8;
         let written = ty.get_display_name();

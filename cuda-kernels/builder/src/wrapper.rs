@@ -3,11 +3,13 @@
 use std::path::Path;
 
 use crate::Result;
-use crate::signature::{Body, Definition, Kernel, Unit};
+use crate::signature::{Body, Definition, Kernel, Unit, Variable};
 
 /// nvcc and the host compiler both warn of `offsetof` in a class with a base or private fields.
 const PRELUDE: &str = "#include <cstddef>\n#include <type_traits>\n\
     #pragma nv_diag_suppress 1427\n#pragma GCC diagnostic ignored \"-Winvalid-offsetof\"\n";
+
+const DISAGREE: &str = "libclang and nvcc disagree on this type";
 
 pub(crate) fn include(source: &Path) -> String {
     format!("#include \"{}\"\n", source.display().to_string().replace('\\', "/"))
@@ -33,9 +35,7 @@ fn layout_checks(index: usize, definition: &Definition) -> String {
             format!("static_cast<{cpp}>({alias}::{name}) == static_cast<{cpp}>({}ull)", *value as u64)
         })),
     }
-    let check = |fact: &String| {
-        format!("static_assert({fact}, \"libclang and nvcc disagree on this type\");\n")
-    };
+    let check = |fact: &String| format!("static_assert({fact}, \"{DISAGREE}\");\n");
     format!("\nusing {alias} = {cpp};\n") + &facts.iter().map(check).collect::<String>()
 }
 
@@ -49,33 +49,44 @@ pub(crate) fn for_linking(unit: &Unit) -> String {
             pointer("signature_as_read", kernel),
         )
     };
+    let variable = |Variable { accessor, cpp, cpp_type, .. }: &Variable| {
+        format!(
+            "\nstatic_assert(std::is_same<decltype(::{cpp}), {cpp_type}>::value, \"{DISAGREE}\");\n\
+             extern \"C\" const void *{accessor}() {{ return (const void *)&::{cpp}; }}\n"
+        )
+    };
     let checks =
         unit.types.iter().enumerate().map(|(index, definition)| layout_checks(index, definition));
-    include(&unit.source)
-        + PRELUDE
-        + &checks.chain(unit.kernels.iter().map(accessor)).collect::<String>()
+    let added =
+        checks.chain(unit.kernels.iter().map(accessor)).chain(unit.variables.iter().map(variable));
+    include(&unit.source) + PRELUDE + &added.collect::<String>()
 }
 
-/// Adds a device variable that points to each kernel. Only nvcc knows how it mangles the name of
-/// a kernel that is private to its file, and this makes it say so in the PTX.
+/// Adds a device variable that points to each kernel and variable. Only nvcc knows how it mangles
+/// a name that is private to its file, and this makes it say so in the PTX.
 pub(crate) fn for_naming(unit: &Unit) -> String {
-    let variable = |kernel: &Kernel| {
-        format!("extern \"C\" {{ __device__ {} }}\n", pointer(&kernel.accessor, kernel))
-    };
-    include(&unit.source) + &unit.kernels.iter().map(variable).collect::<String>()
+    let kernels = unit.kernels.iter().map(|kernel| pointer(&kernel.accessor, kernel));
+    let variables = unit
+        .variables
+        .iter()
+        .map(|v| format!("const void *{} = (const void *)&::{};", v.accessor, v.cpp));
+    let declare = |pointer: String| format!("extern \"C\" {{ __device__ {pointer} }}\n");
+    include(&unit.source) + &kernels.chain(variables).map(declare).collect::<String>()
 }
 
-/// Notes the kernels' names in the PTX of [`for_naming`], and returns that of the source alone.
-pub(crate) fn take_names(ptx: &str, kernels: &mut [Kernel]) -> Result<String> {
+/// Notes the names in the PTX of [`for_naming`], and returns the PTX of the source alone.
+pub(crate) fn take_names(ptx: &str, unit: &mut Unit) -> Result<String> {
     let mut lines: Vec<&str> = ptx.lines().collect();
-    for kernel in kernels {
-        let start = format!(" {} = ", kernel.accessor);
+    let kernels = unit.kernels.iter_mut().map(|k| (&k.accessor, &k.cpp, &mut k.device_name));
+    let variables = unit.variables.iter_mut().map(|v| (&v.accessor, &v.cpp, &mut v.device_name));
+    for (accessor, cpp, device_name) in kernels.chain(variables) {
+        let start = format!(" {accessor} = ");
         let line =
             lines.iter().position(|line| line.contains(&start)).map(|index| lines.remove(index));
         let (_, name) = line
             .and_then(|line| line.split_once(&start))
-            .ok_or_else(|| format!("nvcc's PTX does not name the kernel `{}`", kernel.cpp))?;
-        kernel.device_name = name.trim_end_matches(';').into();
+            .ok_or_else(|| format!("nvcc's PTX does not name `{cpp}`"))?;
+        *device_name = name.trim_start_matches("generic(").trim_end_matches([')', ';']).into();
     }
     Ok(lines.join("\n"))
 }

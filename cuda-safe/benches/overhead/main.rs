@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod copies;
+mod kernels;
 mod launches;
 mod race;
 
@@ -27,6 +28,7 @@ fn run() -> Result<()> {
     let mut races = Races::new();
     launches::run(&mut races, &stream)?;
     copies::run(&mut races, &stream)?;
+    kernels::run(&mut races, &stream)?;
     races.print_table(&ctx.device().name()?);
     Ok(())
 }

@@ -52,14 +52,14 @@ unsafe impl<const N: usize> Param for [u8; N] {}
 #[diagnostic::on_unimplemented(message = "a kernel parameter of type `{P}` cannot take `{Self}`")]
 pub trait Arg<P>: sealed::Lower<P> {}
 
-/// A kernel's parameter list: a tuple of up to 24 [`Param`]s.
+/// A kernel's parameter list: a tuple of up to 24 [`Param`]s, or [`Dynamic`](crate::Dynamic).
 pub trait Params: sealed::Sizes {}
 
 /// A tuple with one [`Arg`] for each parameter in `P`.
 #[diagnostic::on_unimplemented(message = "a kernel with parameters `{P}` cannot take `{Self}`")]
 pub trait Args<P>: sealed::Start<P> {}
 
-mod sealed {
+pub(super) mod sealed {
     use super::{Kernel, LaunchWith, Result, Stream, c_void};
     use crate::order::Access;
 
@@ -68,7 +68,7 @@ mod sealed {
     }
 
     pub trait Sizes {
-        const SIZES: &[usize];
+        const SIZES: Option<&[usize]>;
     }
 
     pub trait Start<P> {
@@ -182,7 +182,7 @@ macro_rules! tuples {
         impl<$($param: Param),*> Params for ($($param,)*) {}
 
         impl<$($param: Param),*> sealed::Sizes for ($($param,)*) {
-            const SIZES: &[usize] = &[$(size_of::<$param>()),*];
+            const SIZES: Option<&[usize]> = Some(&[$(size_of::<$param>()),*]);
         }
 
         impl<$($param, $arg: Arg<$param>),*> Args<($($param,)*)> for ($($arg,)*) {}
@@ -197,7 +197,7 @@ macro_rules! tuples {
             ) -> Result<()> {
                 // SAFETY: the caller's promise, and the arguments have the kernel's types.
                 unsafe {
-                    kernel.start(stream, launch, [$(self.$index.lower().erase(),)* kernel.module_arg()])
+                    launch.submit(stream, kernel, [$(self.$index.lower().erase(),)* kernel.module_arg()], None)
                 }
             }
         }

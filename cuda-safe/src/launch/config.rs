@@ -1,10 +1,9 @@
 //! The shape of a launch, and the memory that it reaches other than through its arguments.
 
-use std::ffi::c_void;
+use cuda_sys::driver::*;
 
-use super::args::RawArg;
 use crate::order::Access;
-use crate::{Error, Memory, MemoryMut, Result, Stream};
+use crate::{Error, Memory, MemoryMut, Result};
 
 const LINEAR_BLOCK: u32 = 256;
 const MAX_GRID_X: u64 = i32::MAX as u64;
@@ -38,40 +37,111 @@ pub struct Launch {
     grid: [u64; 3],
     block: [u32; 3],
     shared_bytes: usize,
+    cluster: Option<[u32; 3]>,
+    cooperative: bool,
 }
 
 /// A [`Launch`], and memory that the kernel reaches through a pointer in a struct or a table.
 #[derive(Debug)]
 pub struct LaunchWith<'a> {
-    launch: Launch,
-    accesses: Vec<Access<'a>>,
+    pub(super) launch: Launch,
+    pub(super) accesses: Vec<Access<'a>>,
 }
 
 /// A launch whose numbers fit CUDA's types.
+#[derive(Clone, Copy)]
 pub(super) struct Shape {
     pub(super) grid: [u32; 3],
     pub(super) block: [u32; 3],
     pub(super) shared_bytes: u32,
+    pub(super) cluster: Option<[u32; 3]>,
+    pub(super) cooperative: bool,
+}
+
+impl Shape {
+    /// Lends `f` the driver's form of it.
+    pub(super) fn with_config<R>(
+        &self,
+        stream: CUstream,
+        f: impl FnOnce(&CUlaunchConfig) -> R,
+    ) -> R {
+        let mut attributes = Vec::new();
+        if self.cooperative {
+            let mut attribute =
+                CUlaunchAttribute { id: CU_LAUNCH_ATTRIBUTE_COOPERATIVE, ..Default::default() };
+            attribute.value.cooperative = 1;
+            attributes.push(attribute);
+        }
+        if let Some([x, y, z]) = self.cluster {
+            let mut attribute = CUlaunchAttribute {
+                id: CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                ..Default::default()
+            };
+            (
+                attribute.value.clusterDim.x,
+                attribute.value.clusterDim.y,
+                attribute.value.clusterDim.z,
+            ) = (x, y, z);
+            attributes.push(attribute);
+        }
+        f(&CUlaunchConfig {
+            gridDimX: self.grid[0],
+            gridDimY: self.grid[1],
+            gridDimZ: self.grid[2],
+            blockDimX: self.block[0],
+            blockDimY: self.block[1],
+            blockDimZ: self.block[2],
+            sharedMemBytes: self.shared_bytes,
+            hStream: stream,
+            attrs: attributes.as_mut_ptr(),
+            numAttrs: attributes.len() as _,
+        })
+    }
 }
 
 impl Launch {
     /// `grid` blocks of `block` threads.
     #[inline]
     pub fn new(grid: impl Into<Dim3>, block: impl Into<Dim3>) -> Self {
-        Self { grid: grid.into().0.map(u64::from), block: block.into().0, shared_bytes: 0 }
+        Self {
+            grid: grid.into().0.map(u64::from),
+            block: block.into().0,
+            shared_bytes: 0,
+            cluster: None,
+            cooperative: false,
+        }
     }
 
     /// At least `threads` threads, in blocks of 256. The kernel must ignore the surplus.
     #[inline]
     pub fn linear(threads: usize) -> Self {
         let blocks = (threads as u64).div_ceil(LINEAR_BLOCK.into());
-        Self { grid: [blocks, 1, 1], block: [LINEAR_BLOCK, 1, 1], shared_bytes: 0 }
+        Self { grid: [blocks, 1, 1], ..Self::new(0, LINEAR_BLOCK) }
     }
 
-    /// Gives each block this much dynamic shared memory.
+    /// Gives each block this much dynamic shared memory, up to all that the GPU has. Past 48 KiB
+    /// the kernel needs permission, which the first such launch gives it.
     #[must_use]
     pub fn shared_bytes(self, shared_bytes: usize) -> Self {
         Self { shared_bytes, ..self }
+    }
+
+    /// Lets the whole grid synchronise. The launch is refused if its blocks cannot all be resident.
+    #[doc(alias(
+        "cuLaunchCooperativeKernel",
+        "cudaLaunchCooperativeKernel",
+        "hipLaunchCooperativeKernel"
+    ))]
+    #[must_use]
+    pub fn cooperative(self) -> Self {
+        Self { cooperative: true, ..self }
+    }
+
+    /// Groups the blocks into clusters of this size, which needs compute capability 9.0.
+    #[doc(alias("cuLaunchKernelEx", "cudaLaunchKernelEx"))]
+    #[must_use]
+    pub fn cluster(self, blocks: impl Into<Dim3>) -> Self {
+        Self { cluster: Some(blocks.into().0), ..self }
     }
 
     /// Orders the launch as a read of `memory`, and keeps that alive until the kernel has run.
@@ -86,12 +156,16 @@ impl Launch {
 
     #[inline]
     #[track_caller]
-    fn shape(&self) -> Result<Shape> {
-        let Self { grid, block, shared_bytes } = *self;
+    pub(super) fn shape(&self) -> Result<Shape> {
+        let Self { grid, block, shared_bytes, cluster, cooperative } = *self;
         match u32::try_from(shared_bytes) {
-            Ok(shared_bytes) if grid[0] <= MAX_GRID_X => {
-                Ok(Shape { grid: grid.map(|size| size as u32), block, shared_bytes })
-            }
+            Ok(shared_bytes) if grid[0] <= MAX_GRID_X => Ok(Shape {
+                grid: grid.map(|size| size as u32),
+                block,
+                shared_bytes,
+                cluster,
+                cooperative,
+            }),
             _ => Err(self.too_large()),
         }
     }
@@ -128,26 +202,5 @@ impl<'a> LaunchWith<'a> {
     pub fn writes(mut self, memory: &'a mut impl MemoryMut) -> Self {
         self.accesses.extend(memory.view_mut().0.region.access(true));
         self
-    }
-
-    /// Checks the shape, orders the stream, and has `call` make the launch.
-    #[inline]
-    #[track_caller]
-    pub(super) fn submit<const N: usize>(
-        &self,
-        stream: &Stream,
-        kernel: &str,
-        args: [RawArg<'_>; N],
-        call: impl Fn(&Shape, *mut *mut c_void) -> Result<()>,
-    ) -> Result<()> {
-        let shape = self.launch.shape().map_err(|error| error.in_kernel(kernel))?;
-        if shape.grid.contains(&0) {
-            return Ok(());
-        }
-        let mut values = args.map(|arg| arg.value);
-        let accesses = args.map(|arg| arg.access);
-        stream
-            .submit(accesses, &self.accesses, || call(&shape, values.as_mut_ptr()))
-            .map_err(|error| error.in_kernel(kernel))
     }
 }

@@ -1,21 +1,27 @@
 //! Kernels of a module that was loaded at run time.
 #![allow(unsafe_code)]
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString, c_void};
 use std::marker::PhantomData;
 use std::{fmt, ptr};
 
-use cuda_sys::driver::{CUDA_ERROR_INVALID_VALUE, CUfunction, cuFuncGetParamInfo};
+use cuda_sys::driver::{
+    CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_NOT_FOUND, CUfunction, cuFuncGetParamInfo,
+};
 
 use super::args::RawArg;
+use super::config::Shape;
+use super::submit::Target;
 use crate::check::{check, driver};
+use crate::order::Globals;
 use crate::ownership::Handle;
-use crate::{Args, Error, LaunchWith, Module, Params, Result, Stream};
+use crate::{Args, Code, Error, Function, LaunchWith, Module, Params, Result, Stream};
 
 /// A kernel whose parameters are the tuple `P`. It keeps its module loaded.
 pub struct Kernel<P> {
     raw: Handle<CUfunction>,
     name: Box<str>,
+    sizes: Box<[usize]>,
     module: Module,
     params: PhantomData<fn(P)>,
 }
@@ -28,19 +34,56 @@ impl Module {
     #[doc(alias("cuModuleGetFunction", "hipModuleGetFunction"))]
     #[track_caller]
     pub fn kernel<P: Params>(&self, name: &str) -> Result<Kernel<P>> {
-        let raw = self.function(name, P::SIZES).map_err(|error| error.in_kernel(name))?;
-        Ok(Kernel {
+        let (raw, sizes) = self.look_up(name).map_err(|error| {
+            let absent = error.code() == Some(Code::Driver(CUDA_ERROR_NOT_FOUND));
+            match absent.then(|| self.kernel_names()) {
+                Some(Ok(names)) => {
+                    error.with_note(format!("the module's kernels are {names:?}")).in_kernel(name)
+                }
+                _ => error.in_kernel(name),
+            }
+        })?;
+        let kernel = Kernel {
             raw: Handle(raw),
             name: name.into(),
+            sizes,
             module: self.clone(),
             params: PhantomData,
+        };
+        if let Some(sizes) = P::SIZES {
+            kernel.check_sizes(sizes)?;
+        }
+        Ok(kernel)
+    }
+
+    /// The symbols of its kernels, sorted.
+    #[doc(alias = "cuModuleEnumerateFunctions")]
+    #[track_caller]
+    pub fn kernel_names(&self) -> Result<Vec<String>> {
+        // SAFETY: the module is live, the list as long as stated, and each name a C string.
+        self.context().scope(|| unsafe {
+            let (mut count, mut names) = (0, Vec::new());
+            driver!(cuModuleGetFunctionCount(&mut count, self.as_raw()))?;
+            let mut functions = vec![ptr::null_mut(); count as usize];
+            if count > 0 {
+                driver!(cuModuleEnumerateFunctions(functions.as_mut_ptr(), count, self.as_raw()))?;
+            }
+            for function in functions {
+                let mut name = ptr::null();
+                driver!(cuFuncGetName(&mut name, function))?;
+                names.push(CStr::from_ptr(name).to_string_lossy().into_owned());
+            }
+            names.sort();
+            Ok(names)
         })
     }
 
+    /// The kernel, and the sizes of its parameters.
     #[track_caller]
-    fn function(&self, name: &str, expected: &[usize]) -> Result<CUfunction> {
+    fn look_up(&self, name: &str) -> Result<(CUfunction, Box<[usize]>)> {
         self.context().scope(|| {
-            let symbol = CString::new(name).map_err(|_| Error::invalid("the name contains a NUL"))?;
+            let symbol =
+                CString::new(name).map_err(|_| Error::invalid("the name contains a NUL"))?;
             let mut raw = ptr::null_mut();
             // SAFETY: the module is live, the name terminated and the output valid.
             unsafe { driver!(cuModuleGetFunction(&mut raw, self.as_raw(), symbol.as_ptr()))? };
@@ -56,14 +99,7 @@ impl Module {
                 }
                 sizes.push(size);
             }
-            if sizes != expected {
-                return Err(Error::invalid(format!(
-                    "its {} parameters have the sizes {sizes:?}, but the {} asked for have {expected:?}",
-                    sizes.len(),
-                    expected.len(),
-                )));
-            }
-            Ok(raw)
+            Ok((raw, sizes.into()))
         })
     }
 }
@@ -77,10 +113,11 @@ impl<P> Kernel<P> {
     /// # Safety
     ///
     /// - `P` must match the kernel's parameter types, of which only the sizes were checked.
-    /// - The kernel may touch only its arguments and what `launch` names, within their bounds. It
-    ///   may write only what is passed as `*mut` or named by `writes`, and must not race itself.
-    /// - You must order, and keep alive, whatever it reaches through a [`DevicePtr`](crate::DevicePtr)
-    ///   or a variable of its module.
+    /// - The kernel may touch only its arguments, its module's variables and what `launch` names,
+    ///   within their bounds. Of the rest it may write only what is passed as `*mut` or named by
+    ///   `writes`. It must not race itself.
+    /// - You must order, and keep alive, anything else that it reaches through a
+    ///   [`DevicePtr`](crate::DevicePtr).
     #[doc(alias("cuLaunchKernel", "hipModuleLaunchKernel"))]
     #[inline]
     #[track_caller]
@@ -110,32 +147,62 @@ impl<P> Kernel<P> {
         RawArg { value: ptr::null_mut(), access: Some(self.module.access()) }
     }
 
-    /// # Safety
-    ///
-    /// As for [`Self::launch`], and `args` must start with one value for each parameter.
-    #[inline]
+    /// Its attributes, settings and occupancy.
+    pub fn function(&self) -> Function {
+        Function::new(self.module.context(), self.raw.0, Some(self.module.clone()))
+    }
+
     #[track_caller]
-    pub(super) unsafe fn start<const N: usize>(
+    pub(super) fn check_sizes(&self, given: &[usize]) -> Result<()> {
+        if *self.sizes == *given {
+            return Ok(());
+        }
+        let (own, count) = (&self.sizes, given.len());
+        let text = format!(
+            "its {} parameters have the sizes {own:?}, but the {count} asked for have {given:?}",
+            own.len()
+        );
+        Err(Error::invalid(text).in_kernel(&self.name))
+    }
+}
+
+impl<P> Target for Kernel<P> {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    #[inline]
+    fn globals(&self) -> (Globals, usize) {
+        (self.module.globals(), self.module.key())
+    }
+
+    fn function(&self, _: &Stream) -> Result<Function> {
+        Ok(self.function())
+    }
+
+    #[inline]
+    unsafe fn launch_plainly(
         &self,
+        shape: &Shape,
         stream: &Stream,
-        launch: &LaunchWith<'_>,
-        args: [RawArg<'_>; N],
+        values: *mut *mut c_void,
     ) -> Result<()> {
-        launch.submit(stream, &self.name, args, |shape, values| {
-            let ([gx, gy, gz], [bx, by, bz]) = (shape.grid, shape.block);
-            let (f, shared, stream, extra) =
-                (self.raw.0, shape.shared_bytes, stream.as_raw(), ptr::null_mut());
-            // SAFETY: the handles are live, and the caller vouches for the kernel.
-            unsafe {
-                driver!(cuLaunchKernel(f, gx, gy, gz, bx, by, bz, shared, stream, values, extra))
-            }
-        })
+        let ([gx, gy, gz], [bx, by, bz]) = (shape.grid, shape.block);
+        let (f, shared, stream, extra) =
+            (self.raw.0, shape.shared_bytes, stream.as_raw(), ptr::null_mut());
+        // SAFETY: the handles are live, and the caller vouches for the kernel.
+        unsafe { driver!(cuLaunchKernel(f, gx, gy, gz, bx, by, bz, shared, stream, values, extra)) }
     }
 }
 
 impl<P> Clone for Kernel<P> {
     fn clone(&self) -> Self {
-        Self { name: self.name.clone(), module: self.module.clone(), ..*self }
+        Self {
+            name: self.name.clone(),
+            sizes: self.sizes.clone(),
+            module: self.module.clone(),
+            ..*self
+        }
     }
 }
 

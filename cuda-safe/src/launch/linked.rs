@@ -1,37 +1,134 @@
-//! Kernels that are linked into the program, which launch through the runtime API.
+//! Kernels and variables that are linked into the program, and reached through the runtime API.
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
+use std::ptr;
+use std::sync::OnceLock;
 
-use cuda_sys::runtime::{cudaGetLastError, cudaLaunchKernel, dim3};
+use bytemuck::Pod;
+use cuda_sys::linked::Unit;
+use cuda_sys::runtime::{
+    cudaGetFuncBySymbol, cudaGetLastError, cudaGetSymbolAddress, cudaLaunchKernel, dim3,
+};
 
 use super::args::RawArg;
-use crate::{LaunchWith, Result, Stream, check};
+use super::config::Shape;
+use super::submit::Target;
+use crate::order::Globals;
+use crate::{Context, Function, LaunchWith, Result, Stream, Variable, check};
 
-/// The body of every generated launcher.
-///
-/// # Safety
-///
-/// As for [`Kernel::launch`](crate::Kernel::launch). `function` must be the host address of a
-/// kernel, and `args` must hold one value of the right type for each of its parameters.
-#[inline]
-#[track_caller]
-pub unsafe fn launch_linked<const N: usize>(
-    stream: &Stream,
-    launch: &LaunchWith<'_>,
+/// One compiled `.cu` file. Generated code calls its methods with the addresses of its own items.
+#[derive(Debug)]
+pub struct LinkedFile {
+    unit: Unit,
+    globals: OnceLock<Globals>,
+}
+
+struct Linked {
+    file: &'static LinkedFile,
     name: &'static str,
-    function: *const c_void,
-    args: [RawArg<'_>; N],
-) -> Result<()> {
-    launch.submit(stream, name, args, |shape, values| {
+    address: *const c_void,
+}
+
+/// A failure is reported here, so other code on this thread must not find it again.
+#[inline]
+fn forgetting(outcome: Result<()>) -> Result<()> {
+    // SAFETY: it takes no arguments.
+    outcome.inspect_err(|_| _ = unsafe { cudaGetLastError() })
+}
+
+impl LinkedFile {
+    /// Wraps the file's description.
+    pub const fn new(unit: Unit) -> Self {
+        Self { unit, globals: OnceLock::new() }
+    }
+
+    /// Must come before the use of any of its addresses.
+    #[inline]
+    pub fn announce(&'static self) {
+        self.unit.announce();
+    }
+
+    fn key(&self) -> usize {
+        ptr::from_ref(self).addr()
+    }
+
+    /// The body of every launcher.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Kernel::launch`](crate::Kernel::launch). `address` must be one of this file's
+    /// kernels, and `args` must hold one value of the right type for each of its parameters.
+    #[inline]
+    #[track_caller]
+    pub unsafe fn launch<const N: usize>(
+        &'static self,
+        stream: &Stream,
+        launch: &LaunchWith<'_>,
+        name: &'static str,
+        address: *const c_void,
+        args: [RawArg<'_>; N],
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { launch.submit(stream, &Linked { file: self, name, address }, args, None) }
+    }
+
+    /// # Safety
+    ///
+    /// `address` must be a kernel's.
+    #[track_caller]
+    pub unsafe fn function(ctx: &Context, address: *const c_void) -> Result<Function> {
+        let mut raw = ptr::null_mut();
+        // SAFETY: the caller's promise, and the output is valid.
+        ctx.scope(|| forgetting(unsafe { check!(cudaGetFuncBySymbol(&mut raw, address)) }))?;
+        Ok(Function::new(ctx, raw, None))
+    }
+
+    /// # Safety
+    ///
+    /// `address` must be that of one of this file's variables, which holds `len` elements of `T`.
+    #[track_caller]
+    pub unsafe fn variable<T: Pod>(
+        &'static self,
+        ctx: &Context,
+        address: *const c_void,
+        len: usize,
+    ) -> Result<Variable<T>> {
+        self.announce();
+        let mut on_device = ptr::null_mut();
+        // SAFETY: the caller's promise, and the output is valid.
+        ctx.scope(|| forgetting(unsafe { check!(cudaGetSymbolAddress(&mut on_device, address)) }))?;
+        Ok(Variable::new(ctx, on_device.addr() as u64, len, self.key()))
+    }
+}
+
+impl Target for Linked {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    #[inline]
+    fn globals(&self) -> (Globals, usize) {
+        (*self.file.globals.get_or_init(|| Globals::of_ptx(self.file.unit.ptx())), self.file.key())
+    }
+
+    fn function(&self, stream: &Stream) -> Result<Function> {
+        // SAFETY: `launch` was promised a kernel's address.
+        unsafe { LinkedFile::function(stream.context(), self.address) }
+    }
+
+    #[inline]
+    unsafe fn launch_plainly(
+        &self,
+        shape: &Shape,
+        stream: &Stream,
+        values: *mut *mut c_void,
+    ) -> Result<()> {
         let [grid, block] = [shape.grid, shape.block].map(|[x, y, z]| dim3 { x, y, z });
-        let shared = shape.shared_bytes as usize;
+        let (shared, stream) = (shape.shared_bytes as usize, stream.as_raw());
         // SAFETY: the stream is live, and the caller vouches for the kernel.
-        let outcome = unsafe {
-            check!(cudaLaunchKernel(function, grid, block, values, shared, stream.as_raw()))
-        };
-        // The failure is reported here, so other code on this thread must not find it again.
-        // SAFETY: it takes no arguments.
-        outcome.inspect_err(|_| _ = unsafe { cudaGetLastError() })
-    })
+        forgetting(unsafe {
+            check!(cudaLaunchKernel(self.address, grid, block, values, shared, stream))
+        })
+    }
 }

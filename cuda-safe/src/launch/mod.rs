@@ -2,10 +2,16 @@
 
 mod args;
 mod config;
+mod dynamic;
+mod function;
 mod kernel;
+mod limits;
 mod linked;
+mod submit;
 
 pub use args::{Arg, Args, Param, Params, lower};
 pub use config::{Dim3, Launch, LaunchWith};
+pub use dynamic::{ArgList, Dynamic};
+pub use function::{CachePreference, Function, FunctionAttributes};
 pub use kernel::Kernel;
-pub use linked::launch_linked;
+pub use linked::LinkedFile;

@@ -5,6 +5,7 @@
 
 mod marker;
 mod uses;
+mod variables;
 
 use std::ops::Range;
 use std::panic::Location;
@@ -14,6 +15,7 @@ use std::{fmt, ptr};
 
 use self::marker::Marker;
 pub(crate) use self::marker::create_event;
+pub(crate) use self::variables::{Globals, VariableOrder};
 use crate::{Context, Error, Result, Stream};
 
 type Uses = uses::Uses<Stream, Marker>;

@@ -4,8 +4,11 @@
 mod async_api;
 mod bandwidth;
 mod checksum;
+mod cooperative;
 mod device_query;
 mod driver_api;
+mod matmul;
+mod nvrtc;
 mod runtime_api;
 
 use std::fmt;
@@ -54,6 +57,21 @@ pub(crate) const ALL: &[Sample] = &[
         name: "checksum",
         about: "sums a file of any size on the GPU (by default, this program)",
         run: Run::WithFile(checksum::run),
+    },
+    Sample {
+        name: "nvrtc",
+        about: "a kernel that is written and compiled while the program runs",
+        run: Run::Plain(nvrtc::run),
+    },
+    Sample {
+        name: "matmul",
+        about: "a tiled kernel template, checked against f64",
+        run: Run::Plain(matmul::run),
+    },
+    Sample {
+        name: "cooperative",
+        about: "a whole grid synchronises inside one kernel",
+        run: Run::Plain(cooperative::run),
     },
 ];
 

@@ -3,5 +3,6 @@
 
 mod consumer;
 mod fatbin;
+mod kernels;
 mod misuse;
 mod toolchain;

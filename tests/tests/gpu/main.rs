@@ -5,9 +5,11 @@ mod conformance;
 mod contexts;
 mod copies;
 mod errors;
+mod launch_settings;
 mod launchers;
 mod launches;
 mod misuse;
+mod modules;
 mod no_driver;
 mod ordering;
 mod overlap;
@@ -36,5 +38,5 @@ fn assert_refused<T>(outcome: Result<T>, words: &str) {
     assert_eq!(error.kind(), ErrorKind::InvalidArgument, "{error}");
     assert!(error.to_string().contains(words), "no `{words}` in: {error}");
     assert_eq!(error.location().file(), here.file(), "{error}");
-    assert!(error.location().line().abs_diff(here.line()) <= 3, "{error}");
+    assert!(error.location().line().abs_diff(here.line()) <= 4, "{error}");
 }

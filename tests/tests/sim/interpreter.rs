@@ -1,10 +1,9 @@
 //! The PTX that the interpreter takes, what it refuses, and how fast it is.
 
-use std::ffi::{CString, c_char, c_int, c_void};
 use std::process::Command;
-use std::ptr::{null, null_mut};
 use std::time::Instant;
 
+use cuda_safe::nvrtc::Program;
 use cuda_safe::{Launch, Module, Result, Stream};
 use cuda_sim::{Config, FindingKind};
 use cuda_sys_toolkit::Search;
@@ -51,31 +50,13 @@ fn ordinary_kernels_run_however_nvcc_compiles_them() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn ordinary_kernels_run_as_nvrtc_compiles_them() {
-    let toolkit = Search::from_env().toolkit().unwrap();
-    let open =
-        |name: String| unsafe { libloading::Library::new(toolkit.lib_dir().join(name)) }.unwrap();
-    let _builtins = open(format!("libnvrtc-builtins.so.{}", toolkit.version()));
-    let nvrtc = Box::leak(Box::new(open(format!("libnvrtc.so.{}", toolkit.version().major()))));
-    macro_rules! call {
-        ($name:ident($($argument:expr => $ty:ty),*)) => {{
-            let function = unsafe { nvrtc.get::<unsafe extern "C" fn($($ty),*) -> c_int>(stringify!($name)) };
-            assert_eq!(unsafe { function.unwrap()($($argument),*) }, 0, stringify!($name));
-        }};
-    }
-    let source = CString::new(std::fs::read(SOURCE).unwrap()).unwrap();
-    let include = CString::new(format!("-I{}", toolkit.include_dir().display())).unwrap();
-    let (mut program, mut size) = (null_mut::<c_void>(), 0);
-    let options = [include.as_ptr(), c"--device-int128".as_ptr()];
-    type Text = *const c_char;
-    call!(nvrtcCreateProgram(&mut program => *mut *mut c_void, source.as_ptr() => Text, null() => Text, 0 => c_int, null() => Text, null() => Text));
-    call!(nvrtcCompileProgram(program => *mut c_void, 2 => c_int, options.as_ptr() => *const Text));
-    call!(nvrtcGetPTXSize(program => *mut c_void, &mut size => *mut usize));
-    let mut ptx = vec![0; size];
-    call!(nvrtcGetPTX(program => *mut c_void, ptx.as_mut_ptr() => *mut u8));
-    let ptx = String::from_utf8(ptx).unwrap();
-    on(Config::new(), |_, stream, _| ordinary::check(stream, &ptx, ordinary::FILES[0].1));
+    on(Config::new(), |_, stream, _| {
+        let program =
+            Program::new(std::fs::read_to_string(SOURCE).unwrap()).option("--device-int128");
+        let compiled = program.compile_ptx(stream.context().device()).unwrap();
+        ordinary::check(stream, str::from_utf8(compiled.as_bytes()).unwrap(), ordinary::FILES[0].1);
+    });
 }
 
 #[test]
@@ -151,7 +132,7 @@ fn a_kernel_that_cannot_be_run_to_its_end_says_why() {
             "`movmatrix.sync.aligned.m8n8.trans.b16` (PTX line 5)",
         ),
         ("cvt.rna.tf32.f32 %r1, %r2;", Unsupported, "`cvt.rna.tf32.f32`"),
-        ("mov.u32 %r1, %envreg1;", Unsupported, "`mov.u32`"),
+        ("mov.u32 %r1, %clusterid.x;", Unsupported, "`mov.u32`"),
         ("mov.u32 %r1, %warpid; bar.sync %r1;", Stuck, "never match up"),
         (
             "setp.eq.u32 %p, %laneid, 0; @%p shfl.sync.up.b32 %r1, 0, 1, 0, -1; @!%p shfl.sync.idx.b32 %r1, 0, 1, 0, -1;",

@@ -19,7 +19,7 @@ pub(super) fn explain(failure: Failure) -> CUresult {
 }
 
 /// CUDA's strings last for ever, so ours must too.
-fn forever(text: &str) -> *const c_char {
+pub(super) fn forever(text: &str) -> *const c_char {
     static TEXTS: Mutex<BTreeSet<CString>> = Mutex::new(BTreeSet::new());
     let text = CString::new(text.replace('\0', " ")).unwrap_or_default();
     let mut texts = lock(&TEXTS);

@@ -28,6 +28,7 @@ macro_rules! functions {
 mod contexts;
 mod devices;
 mod errors;
+mod kernels;
 mod memory;
 mod modules;
 mod runtime;
@@ -55,8 +56,14 @@ pub(crate) fn install(missing: &[&str]) -> std::result::Result<(), String> {
     {
         return Err(format!("`{name}` is not a CUDA function"));
     }
-    let driver =
-        [contexts::table(), devices::table(), memory::table(), modules::table(), streams::table()];
+    let driver = [
+        contexts::table(),
+        devices::table(),
+        kernels::table(),
+        memory::table(),
+        modules::table(),
+        streams::table(),
+    ];
     fill(
         tables[0],
         [&driver.concat(), &contexts::creators()[..], &errors::driver()].concat(),

@@ -1,11 +1,10 @@
-//! The driver's calls that load and launch kernels.
+//! The driver's calls that load and link modules.
 
 use std::ffi::{CStr, c_char, c_uint, c_void};
 
 use cuda_sys::driver::*;
 
 use super::{handle, of, put, put_text};
-use crate::exec::Shape;
 use crate::world::{Result, World, fail, invalid};
 
 /// # Safety
@@ -65,19 +64,35 @@ functions! { driver, CUresult, |w, what|
         let found = w.module_variable(module.addr(), &String::from_utf8_lossy(bytes(name)?))?;
         put(address, found.0).or(put(size, found.1))
     };
-    cuFuncGetParamInfo(function: CUfunction, index: usize, offset: *mut usize, size: *mut usize) on of(function) => {
-        let slot = *w.params(w.function(function.addr())?)?.get(index).ok_or(CUDA_ERROR_INVALID_VALUE)?;
-        _ = put(size, slot.size);
-        put(offset, slot.offset)
+    cuModuleGetFunctionCount(out: *mut c_uint, module: CUmodule) on of(module) =>
+        put(out, w.kernel_names(module.addr())?.len() as c_uint);
+    cuModuleEnumerateFunctions(out: *mut CUfunction, count: c_uint, module: CUmodule) on of(module) => {
+        let mut names = w.kernel_names(module.addr())?.into_iter().take(count as usize).enumerate();
+        names.try_for_each(|(index, name)| put(out.wrapping_add(index), handle(w.module_function(module.addr(), &name)?)))
     };
-    cuLaunchKernel(
-        function: CUfunction, gx: c_uint, gy: c_uint, gz: c_uint, bx: c_uint, by: c_uint, bz: c_uint,
-        shared: c_uint, s: CUstream, args: *mut *mut c_void, extra: *mut *mut c_void
-    ) on of(function) => {
-        if !extra.is_null() {
-            return fail(CUDA_ERROR_NOT_SUPPORTED, "the simulator takes arguments only one by one");
+
+    // A linker is the text of its inputs so far.
+    cuLinkCreate(count: c_uint, options: *mut CUjit_option, values: *mut *mut c_void, out: *mut CUlinkState) =>
+        w.current().and_then(|_| put(out, Box::into_raw(Box::new(vec![0_u8])).cast()));
+    cuLinkAddData(
+        linker: CUlinkState, kind: CUjitInputType, data: *mut c_void, len: usize, name: *const c_char,
+        count: c_uint, options: *mut CUjit_option, values: *mut *mut c_void
+    ) => {
+        if kind != CU_JIT_INPUT_PTX {
+            return fail(CUDA_ERROR_NOT_SUPPORTED, "the simulator links PTX, and not machine code");
         }
-        let shape = Shape { grid: [gx, gy, gz], block: [bx, by, bz], dynamic_shared: shared as usize };
-        w.stream(s).and_then(|s| w.launch(w.function(function.addr())?, shape, s, args))
+        let text = &mut *linker.cast::<Vec<u8>>();
+        text.pop();
+        text.extend([bytes(data.cast())?, b"\n\0"].concat());
+        Ok(())
+    };
+    cuLinkComplete(linker: CUlinkState, out: *mut *mut c_void, len: *mut usize) => {
+        let text = &mut *linker.cast::<Vec<u8>>();
+        _ = put(len, text.len());
+        put(out, text.as_mut_ptr().cast())
+    };
+    cuLinkDestroy(linker: CUlinkState) => {
+        drop(Box::from_raw(linker.cast::<Vec<u8>>()));
+        Ok(())
     };
 }

@@ -143,9 +143,13 @@ functions! { runtime, cudaError, |w, what|
     cudaEventSynchronize(event: cudaEvent_t) on of(event) => w.synchronize_event(event);
     cudaEventElapsedTime(out: *mut f32, start: cudaEvent_t, end: cudaEvent_t) on of(start) => put(out, w.elapsed(start, end)?);
 
+    cudaGetFuncBySymbol(out: *mut cudaFunction_t, function: *const c_void) =>
+        put(out, handle(ready(w)?.linked_function(function.addr())?));
+    cudaGetSymbolAddress(out: *mut *mut c_void, variable: *const c_void) =>
+        ready(w)?.linked(variable.addr()).and_then(|(module, name)| put(out, pointer(w.module_variable(module, name)?.0)));
     cudaLaunchKernel(function: *const c_void, grid: dim3, block: dim3, args: *mut *mut c_void, shared: usize, s: cudaStream_t) on of(s) => {
         let [grid, block] = [grid, block].map(|size| [size.x, size.y, size.z]);
         let (function, s) = (ready(w)?.linked_function(function.addr())?, w.stream(s)?);
-        w.launch(function, Shape { grid, block, dynamic_shared: shared }, s, args)
+        w.launch(function, Shape { grid, block, dynamic_shared: shared, workspace: None }, s, args)
     };
 }

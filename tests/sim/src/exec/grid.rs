@@ -19,6 +19,8 @@ pub(crate) struct Shape {
     pub(crate) grid: [u32; 3],
     pub(crate) block: [u32; 3],
     pub(crate) dynamic_shared: usize,
+    /// For a cooperative launch, the address of the memory that the grid synchronises through.
+    pub(crate) workspace: Option<u64>,
 }
 
 pub(crate) struct Launch {

@@ -6,7 +6,7 @@ use super::Shape;
 pub(crate) type Row = [u64; 32];
 
 /// In the order of their rows. Those with three components come first.
-const SPECIAL: [&str; 18] = [
+const SPECIAL: [&str; 20] = [
     "%ctaid",
     "%tid",
     "%ntid",
@@ -25,6 +25,8 @@ const SPECIAL: [&str; 18] = [
     "%smid",
     "%nsmid",
     "%gridid",
+    "%envreg1",
+    "%envreg2",
 ];
 const VECTORS: usize = 4;
 const SPECIAL_ROWS: usize = SPECIAL.len() + 2 * VECTORS;
@@ -112,6 +114,7 @@ pub(super) fn fixed_rows(
 ) -> Vec<Row> {
     let mut rows = vec![[0; 32]; SPECIAL_ROWS + 2];
     let ([bx, by, bz], [gx, gy, gz]) = (shape.block.map(u64::from), shape.grid.map(u64::from));
+    let workspace = shape.workspace.unwrap_or(0);
     for lane in 0..32 {
         let (thread, bit) = ((warp * 32 + lane) as u64, 1 << lane);
         let values: [u64; SPECIAL_ROWS] = [
@@ -141,6 +144,8 @@ pub(super) fn fixed_rows(
             0,
             1,
             1,
+            workspace >> 32,
+            workspace,
         ];
         rows.iter_mut().zip(values).for_each(|(row, value)| row[lane] = value);
     }

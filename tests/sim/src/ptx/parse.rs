@@ -11,10 +11,13 @@ const LARGEST: usize = 1 << 30;
 pub(super) fn module<'a>(mut tokens: Tokens<'a>) -> Result<Module<'a>> {
     let t = &mut tokens;
     let mut module = Module { version: version(t)?, ..Module::default() };
+    let (mut after_extern, mut defined) = (false, std::collections::HashSet::new());
     loop {
+        let is_extern = std::mem::replace(&mut after_extern, t.peek() == Token::Dotted("extern"));
         match t.peek() {
             Token::End => return Ok(module),
-            Token::Dotted("target" | "file") => t.skip_line(),
+            // Linked modules are read as one text.
+            Token::Dotted("version" | "target" | "file") => t.skip_line(),
             Token::Dotted("visible" | "extern" | "weak" | "common") => t.skip(),
             Token::Dotted("pragma") => t.skip_past(';')?,
             Token::Dotted("section") => t.skip_past('}')?,
@@ -27,6 +30,12 @@ pub(super) fn module<'a>(mut tokens: Tokens<'a>) -> Result<Module<'a>> {
             Token::Dotted("entry" | "func") => function(t, &mut module)?,
             Token::Dotted("global" | "const" | "shared") => {
                 for variable in declarations(t)? {
+                    if is_extern && module.names.contains_key(variable.name) {
+                        continue;
+                    }
+                    if !is_extern && !defined.insert(variable.name) {
+                        return t.error(format!("`{}` is defined twice", variable.name));
+                    }
                     module.names.insert(variable.name, Meaning::Variable(module.variables.len()));
                     module.variables.push(variable);
                 }

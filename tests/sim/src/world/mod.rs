@@ -20,7 +20,9 @@ use cuda_sys::driver::{
 };
 
 pub(crate) use self::allocation::Kind;
-pub(crate) use self::modules::{MOST_SHARED_BYTES, MOST_THREADS, learn_linked};
+pub(crate) use self::modules::{
+    MOST_SHARED_BYTES, MOST_SHARED_BYTES_ON_REQUEST, MOST_THREADS, learn_linked,
+};
 use crate::{Call, Config, Finding, FindingKind, lock};
 
 /// A machine's devices take this many handles, so that a `CUdevice` tells its machine.

@@ -16,7 +16,9 @@ use crate::ptx::syntax::Slot;
 use crate::ptx::{self, Program};
 
 pub(crate) const MOST_THREADS: usize = 1024;
+/// Shared memory that any kernel may have, and that one may be allowed.
 pub(crate) const MOST_SHARED_BYTES: usize = 48 << 10;
+pub(crate) const MOST_SHARED_BYTES_ON_REQUEST: usize = 64 << 10;
 
 /// The linked kernels, by host address, with their device names.
 static LINKED: Mutex<BTreeMap<usize, (&'static Linked, &'static str)>> =
@@ -33,6 +35,8 @@ pub(super) struct Module {
     /// Of each variable. Those in shared memory get theirs at each launch.
     addresses: Vec<u64>,
     linked: bool,
+    /// The limits on dynamic shared memory that have been set, by kernel.
+    allowed: BTreeMap<usize, usize>,
 }
 
 impl Module {
@@ -47,10 +51,19 @@ pub(crate) struct Function {
     kernel: usize,
 }
 
+pub(crate) struct Facts {
+    pub(crate) name: String,
+    pub(crate) max_threads: usize,
+    pub(crate) registers: usize,
+    pub(crate) local_bytes: usize,
+    pub(crate) static_shared: usize,
+    pub(crate) max_dynamic_shared: usize,
+}
+
 pub(crate) fn learn_linked(unit: &'static Unit) {
     let linked: &'static Linked =
         Box::leak(Box::new(Linked { ptx: unit.ptx(), program: OnceLock::new() }));
-    lock(&LINKED).extend(unit.kernels().map(|(address, name)| (address.addr(), (linked, name))));
+    lock(&LINKED).extend(unit.items().map(|(address, name)| (address.addr(), (linked, name))));
 }
 
 /// The newest PTX that a driver reads: 12.4 reads 8.4, and 13.0 reads 9.0.
@@ -102,7 +115,8 @@ impl World {
             }
         }
         let id = self.new_id();
-        self.modules.insert(id, Module { context, program, addresses, linked });
+        self.modules
+            .insert(id, Module { context, program, addresses, linked, allowed: BTreeMap::new() });
         Ok(id)
     }
 
@@ -148,8 +162,10 @@ impl World {
         self.functions.get(&id).copied().ok_or_else(|| bad_handle("kernel"))
     }
 
+    /// The module and the device name of a linked kernel or variable.
+    ///
     /// Loads its file into the current context, if this is the first use there.
-    pub(crate) fn linked_function(&mut self, host_address: usize) -> Result<Function> {
+    pub(crate) fn linked(&mut self, host_address: usize) -> Result<(Id, &'static str)> {
         let Some((linked, name)) = lock(&LINKED).get(&host_address).copied() else {
             return fail(
                 CUDA_ERROR_NOT_SUPPORTED,
@@ -161,7 +177,6 @@ impl World {
             .get_or_init(|| ptx::compile(linked.ptx).map(Arc::new).map_err(|e| e.to_string()));
         let (context, program) =
             (self.current()?, compiled.clone().or_else(|why| fail(CUDA_ERROR_INVALID_PTX, why))?);
-        let kernel = program.kernel(name).ok_or(CUDA_ERROR_NOT_FOUND)?;
         let loaded = self
             .modules
             .iter()
@@ -169,7 +184,48 @@ impl World {
         let module = loaded
             .map(|(id, _)| *id)
             .map_or_else(|| self.instantiate(context, program, true), Ok)?;
-        Ok(Function { module, kernel })
+        Ok((module, name))
+    }
+
+    pub(crate) fn linked_function(&mut self, host_address: usize) -> Result<Id> {
+        self.linked(host_address).and_then(|(module, name)| self.module_function(module, name))
+    }
+
+    pub(crate) fn kernel_names(&self, module: Id) -> Result<Vec<String>> {
+        let functions = self.module(module)?.program.functions.iter();
+        Ok(functions
+            .filter(|function| function.layout.is_kernel)
+            .map(|kernel| kernel.name.clone())
+            .collect())
+    }
+
+    pub(crate) fn facts(&self, function: Id) -> Result<Facts> {
+        let Function { module, kernel } = self.function(function)?;
+        let module = self.module(module)?;
+        let static_shared = module.program.lay_out_shared(kernel, &mut module.addresses.clone());
+        let ptx::program::Function { name, layout, .. } = &module.program.functions[kernel];
+        Ok(Facts {
+            name: name.clone(),
+            max_threads: layout.max_threads.unwrap_or(MOST_THREADS).min(MOST_THREADS),
+            registers: layout.registers.min(255),
+            local_bytes: layout.frame_bytes,
+            static_shared,
+            max_dynamic_shared: module
+                .allowed
+                .get(&kernel)
+                .copied()
+                .unwrap_or(MOST_SHARED_BYTES.saturating_sub(static_shared)),
+        })
+    }
+
+    pub(crate) fn allow_shared(&mut self, function: Id, bytes: usize) -> Result {
+        if self.facts(function)?.static_shared.saturating_add(bytes) > MOST_SHARED_BYTES_ON_REQUEST
+        {
+            return invalid("a block cannot have that much shared memory");
+        }
+        let Function { module, kernel } = self.function(function)?;
+        self.modules.entry(module).and_modify(|module| _ = module.allowed.insert(kernel, bytes));
+        Ok(())
     }
 
     pub(crate) fn params(&self, function: Function) -> Result<&[Slot]> {
@@ -181,11 +237,23 @@ impl World {
     /// `args` must be null, or hold a pointer to a value for each of the kernel's parameters.
     pub(crate) unsafe fn launch(
         &mut self,
-        function: Function,
-        shape: Shape,
+        function: Id,
+        mut shape: Shape,
         stream: Id,
         args: *mut *mut c_void,
     ) -> Result {
+        if let Some(workspace) = &mut shape.workspace {
+            if shape.grid != [1; 3] {
+                return fail(
+                    CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE,
+                    "one block at a time is resident here",
+                );
+            }
+            *workspace = self.place(self.queue(stream).context, Kind::Variable, 8, |world| {
+                world.host_op("a cooperative launch")
+            })?;
+        }
+        let (facts, function) = (self.facts(function)?, self.function(function)?);
         let module = self.module(function.module)?;
         if module.context != self.queue(stream).context {
             return fail(
@@ -194,9 +262,9 @@ impl World {
             );
         }
         let kernel = &module.program.functions[function.kernel];
-        let Shape { grid, block, dynamic_shared } = shape;
+        let Shape { grid, block, dynamic_shared, .. } = shape;
         let threads = block.iter().map(|size| u128::from(*size)).product::<u128>();
-        let most = kernel.layout.max_threads.unwrap_or(MOST_THREADS).min(MOST_THREADS);
+        let most = facts.max_threads;
         if threads == 0 || threads > most as u128 || block[2] > 64 {
             return invalid(format!(
                 "a block of {block:?} threads is empty or too large: this kernel takes {most}"
@@ -210,9 +278,9 @@ impl World {
             .program
             .lay_out_shared(function.kernel, &mut addresses)
             .saturating_add(dynamic_shared);
-        if shared_bytes > MOST_SHARED_BYTES {
+        if dynamic_shared > facts.max_dynamic_shared || facts.static_shared > MOST_SHARED_BYTES {
             return invalid(format!(
-                "{shared_bytes} bytes of shared memory are more than {MOST_SHARED_BYTES}"
+                "{shared_bytes} bytes of shared memory are more than this kernel may have"
             ));
         }
         let mut params = Vec::new();

@@ -140,6 +140,11 @@ fn project_outcomes(s: &Stream, rng: &mut Rng) -> cuda_safe::Result<Vec<Outcome>
         cuda_kernels::add(s, all, a.cast()?, b.cast()?, c.cast_mut()?, n)?;
         note("add", "f32", 0.0, s.download(&c)?);
     }
+    let x = s.upload(&(0..c.len()).map(|_| rng.f32()).collect::<Vec<f32>>())?;
+    cuda_kernels::fill(s, &mut c.cast_mut()?, rng.f32())?;
+    cuda_kernels::axpy(s, rng.f32(), &x, &mut c.cast_mut()?)?;
+    cuda_kernels::sum(s, &x, &mut c.slice_mut(..2)?.cast_mut()?)?;
+    note("fill, axpy and sum", "f32", 0.0, s.download(&c)?);
     Ok(outcomes)
 }
 

@@ -1,0 +1,51 @@
+//! Safe functions over launchers. Each takes its length and its grid from its own arguments, so no
+//! caller can send the kernel out of bounds.
+#![allow(unsafe_code)]
+
+use cuda_safe::{Error, Launch, Memory, MemoryMut, Result, Stream};
+
+use crate::unchecked;
+
+/// Queues setting every element of `x` to `value`.
+#[track_caller]
+pub fn fill(stream: &Stream, x: &mut impl MemoryMut<Item = f32>, value: f32) -> Result<()> {
+    let n = x.view().len();
+    // SAFETY: the kernel writes `n` elements, which is the length of `x`.
+    unsafe { unchecked::fill(stream, Launch::linear(n.div_ceil(4)), x, value, n) }
+}
+
+/// Queues adding `a * x` to `y`. It fails if their lengths differ.
+#[track_caller]
+pub fn axpy(
+    stream: &Stream,
+    a: f32,
+    x: &impl Memory<Item = f32>,
+    y: &mut impl MemoryMut<Item = f32>,
+) -> Result<()> {
+    let (n, of_y) = (x.view().len(), y.view().len());
+    if n != of_y {
+        return Err(Error::invalid_argument(format!("x has {n} elements, and y has {of_y}")));
+    }
+    // SAFETY: the kernel touches `n` elements of each, and the borrows keep them apart.
+    unsafe { unchecked::axpy(stream, Launch::linear(n.div_ceil(4)), a, x, y, n) }
+}
+
+/// Queues setting `total`, which must have one element, to the sum of `x`.
+///
+/// Groups of four are added in `f32`, and the rest in `f64` in an order that varies.
+#[track_caller]
+pub fn sum(
+    stream: &Stream,
+    x: &impl Memory<Item = f32>,
+    total: &mut impl MemoryMut<Item = f64>,
+) -> Result<()> {
+    let (n, totals) = (x.view().len(), total.view().len());
+    if totals != 1 {
+        return Err(Error::invalid_argument(format!(
+            "the total has {totals} elements, and should have 1"
+        )));
+    }
+    stream.fill(total, 0.0)?;
+    // SAFETY: the kernel reads `n` elements and adds to one, and `linear` makes whole warps.
+    unsafe { unchecked::sum(stream, Launch::linear(n.div_ceil(64)), x, n, total) }
+}

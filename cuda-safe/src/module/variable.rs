@@ -1,0 +1,121 @@
+//! `__device__` and `__constant__` variables.
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+use cuda_sys::driver::CUdeviceptr;
+
+use crate::check::driver;
+use crate::memory::Region;
+use crate::{Context, DevicePtr, Error, Memory, Module, Result, Source, Stream};
+
+/// A `__device__` or `__constant__` variable, as an array of `T`. A scalar has one element.
+///
+/// Reading and writing it is ordered against the kernels of its module, on every stream.
+#[derive(Clone, Debug)]
+pub struct Variable<T> {
+    address: CUdeviceptr,
+    len: usize,
+    /// Names its module in the context's ordering of variables.
+    key: usize,
+    module: Option<Module>,
+    ctx: Context,
+    element: PhantomData<T>,
+}
+
+impl Module {
+    /// Looks a variable up by its symbol. It fails if its size is not a multiple of `T`'s.
+    #[doc(alias("cuModuleGetGlobal", "hipModuleGetGlobal"))]
+    #[track_caller]
+    pub fn variable<T: Pod>(&self, name: &str) -> Result<Variable<T>> {
+        self.context().scope(|| {
+            let symbol =
+                CString::new(name).map_err(|_| Error::invalid("the name contains a NUL"))?;
+            let (mut address, mut bytes) = (0, 0);
+            // SAFETY: the module is live, the name terminated and the outputs valid.
+            unsafe {
+                driver!(cuModuleGetGlobal(&mut address, &mut bytes, self.as_raw(), symbol.as_ptr()))
+            }
+            .map_err(|error| error.with_note(format!("looking for the variable `{name}`")))?;
+            let size = size_of::<T>();
+            if bytes.checked_rem(size) != Some(0) {
+                return Err(Error::invalid(format!(
+                    "the {bytes} bytes of `{name}` do not divide into elements of {size}"
+                )));
+            }
+            Ok(Variable {
+                module: Some(self.clone()),
+                ..Variable::new(self.context(), address, bytes / size, self.key())
+            })
+        })
+    }
+}
+
+impl<T: Pod> Variable<T> {
+    pub(crate) fn new(ctx: &Context, address: CUdeviceptr, len: usize, key: usize) -> Self {
+        Self { address, len, key, module: None, ctx: ctx.clone(), element: PhantomData }
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Its address, as kernels see it.
+    pub fn device_ptr(&self) -> DevicePtr<T> {
+        DevicePtr::from_raw(self.address)
+    }
+
+    /// Copies between the variable and a buffer of its size that nothing else can reach.
+    #[track_caller]
+    fn exchange(&self, stream: &Stream, buffer: Region<'_>, write: bool) -> Result<()> {
+        if *stream.context() != self.ctx {
+            return Err(Error::invalid("the variable belongs to another context than the stream"));
+        }
+        let (to, from) =
+            if write { (self.address, buffer.address()) } else { (buffer.address(), self.address) };
+        stream.submit(
+            [buffer.access(!write), self.module.as_ref().map(Module::access)],
+            &[],
+            || {
+                // SAFETY: both ends have that size, and are ordered and kept alive until it has run.
+                stream.in_variable_order(self.key, write, || unsafe {
+                    driver!(cuMemcpyDtoDAsync(to, from, buffer.bytes, stream.as_raw()))
+                })
+            },
+        )
+    }
+}
+
+impl Stream {
+    /// Queues setting a whole variable, by way of a temporary buffer.
+    #[doc(alias("cudaMemcpyToSymbol", "cudaMemcpyToSymbolAsync", "hipMemcpyToSymbol"))]
+    #[track_caller]
+    pub fn write_variable<S: Source + ?Sized>(
+        &self,
+        src: &S,
+        variable: &Variable<S::Item>,
+    ) -> Result<()> {
+        // SAFETY: it is read only if the copy has covered all of it.
+        let mut buffer = unsafe { self.uninit(variable.len)? };
+        self.copy(src, &mut buffer)?;
+        variable.exchange(self, buffer.view().region, true)
+    }
+
+    /// Waits for the kernels that may write a variable, and returns its contents.
+    #[doc(alias("cudaMemcpyFromSymbol", "cudaMemcpyFromSymbolAsync", "hipMemcpyFromSymbol"))]
+    #[track_caller]
+    pub fn read_variable<T: Pod>(&self, variable: &Variable<T>) -> Result<Vec<T>> {
+        // SAFETY: it is read only if the exchange has covered all of it.
+        let buffer = unsafe { self.uninit(variable.len)? };
+        variable.exchange(self, buffer.view().region, false)?;
+        self.download(&buffer)
+    }
+}
