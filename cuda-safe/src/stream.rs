@@ -2,8 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, RwLock};
 use std::{fmt, ptr};
 
 use cuda_sys::driver::{
@@ -27,6 +27,8 @@ pub(crate) struct Shared {
     raw: Handle<CUstream>,
     /// Unlike the handle, never used again for another stream.
     pub(crate) number: u64,
+    /// Shared by each operation that takes an allocation's shortcut.
+    pub(crate) gate: RwLock<()>,
     pub(crate) ring: Ring,
     ownership: Ownership,
     ctx: Context,
@@ -104,6 +106,7 @@ impl Stream {
         Self(Arc::new(Shared {
             raw: Handle(raw),
             number: MADE.fetch_add(1, Ordering::Relaxed),
+            gate: RwLock::new(()),
             ring: Ring::default(),
             ownership,
             ctx: ctx.clone(),

@@ -97,7 +97,7 @@ impl Allocation {
         kind: Kind,
         ownership: Ownership,
     ) -> Self {
-        Self { address, bytes, kind, tracker: Tracker::new(), ownership, ctx: ctx.clone() }
+        Self { address, bytes, kind, tracker: Tracker::new(bytes), ownership, ctx: ctx.clone() }
     }
 
     /// Wraps `len` elements that came from elsewhere. After an error they are still the caller's.

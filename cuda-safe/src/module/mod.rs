@@ -41,7 +41,7 @@ impl Module {
         }
         Ok(Self(Arc::new(Shared {
             raw: Handle(raw),
-            tracker: Tracker::new(),
+            tracker: Tracker::new(1),
             globals,
             ownership,
             ctx: ctx.clone(),

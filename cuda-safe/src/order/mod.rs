@@ -4,24 +4,24 @@
 //! each allocation and queues the work in one critical section.
 
 mod marker;
+mod tracker;
 mod uses;
 mod variables;
 
 use std::ops::Range;
 use std::panic::Location;
+use std::sync::RwLockReadGuard;
 use std::sync::atomic::Ordering;
-use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::{fmt, ptr};
 
 use self::marker::Marker;
 pub(crate) use self::marker::create_event;
+use self::tracker::Locked;
+pub(crate) use self::tracker::Tracker;
 pub(crate) use self::variables::{Globals, VariableOrder};
 use crate::{Context, Error, Result, Stream};
 
 type Uses = uses::Uses<Stream, Marker>;
-
-/// The ordering state of one allocation or module. It keeps the streams that it names alive.
-pub(crate) struct Tracker(RwLock<Uses>);
 
 /// One operation's use of some tracked bytes.
 #[derive(Clone, Copy)]
@@ -73,21 +73,6 @@ impl fmt::Debug for Access<'_> {
 }
 
 impl Tracker {
-    pub(crate) const fn new() -> Self {
-        Self(RwLock::new(Uses::new()))
-    }
-
-    /// For memory whose allocation, or other earlier work, is queued on `stream`.
-    pub(crate) fn written_by(stream: &Stream, bytes: usize) -> Self {
-        let mut uses = Uses::new();
-        uses.add(stream, 0..bytes, true);
-        Self(RwLock::new(uses))
-    }
-
-    fn lock(&self) -> RwLockWriteGuard<'_, Uses> {
-        self.0.write().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// An access that conflicts with every other.
     pub(crate) fn everything(&self) -> Access<'_> {
         Access { tracker: self, start: 0, end: usize::MAX, write: true, home: None }
@@ -110,7 +95,8 @@ impl Tracker {
 
 impl Stream {
     /// Runs `queue`, which puts work on this stream, after making the stream wait for whatever
-    /// the accesses would race. `queue` runs with the context current, and must not block for long.
+    /// the accesses would race. `queue` runs with the context current, must not block for long,
+    /// and must not use tracked memory itself.
     #[inline]
     #[track_caller]
     pub(crate) fn submit<'a, const N: usize>(
@@ -121,6 +107,14 @@ impl Stream {
     ) -> Result<()> {
         self.context().scope(|| {
             if more.is_empty() {
+                let quick = |access: &Access<'_>| {
+                    access.has_shortcut(self) && access.is_reachable_from(self)
+                };
+                if let Ok(_gate) = self.0.gate.try_read()
+                    && accesses.iter().flatten().all(quick)
+                {
+                    return queue();
+                }
                 let mut guards = [const { None }; N];
                 if self.hold_if_settled(&accesses, &mut guards) {
                     return queue();
@@ -133,7 +127,7 @@ impl Stream {
         })
     }
 
-    /// The usual case: nothing to wait for and nothing to note. The locks are shared and only
+    /// For when there is no shortcut, but still nothing to wait for or to note. The locks are shared and only
     /// tried, so their order does not matter and an allocation may appear twice.
     #[inline]
     fn hold_if_settled<'a>(
@@ -143,7 +137,7 @@ impl Stream {
     ) -> bool {
         accesses.iter().zip(guards).all(|(access, guard)| {
             let Some(access) = access else { return true };
-            let Ok(uses) = access.tracker.0.try_read() else { return false };
+            let Some(uses) = access.tracker.try_share() else { return false };
             guard.insert(uses).is_settled(self, &access.range(), access.write)
                 && access.is_reachable_from(self)
         })
@@ -162,7 +156,7 @@ impl Stream {
         }
         // Each lock once, in address order.
         accesses.sort_by_key(|access| ptr::from_ref(access.tracker));
-        let mut locked: Vec<(RwLockWriteGuard<'_, Uses>, &[Access<'_>])> = accesses
+        let mut locked: Vec<(Locked<'_>, &[Access<'_>])> = accesses
             .chunk_by(|a, b| ptr::eq(a.tracker, b.tracker))
             .map(|group| (group[0].tracker.lock(), group))
             .collect();
