@@ -144,6 +144,13 @@ impl Build {
             fs::write(file(unit, "_named.cu"), wrapper::for_naming(unit))?;
             nvcc.ptx(&file(unit, "_named.cu"), &file(unit, ".ptx"))?;
             let ptx = wrapper::take_names(&fs::read_to_string(file(unit, ".ptx"))?, unit)?;
+            for name in wrapper::unlaunchable(&ptx, unit) {
+                println!(
+                    "cargo::warning={}: the kernel `{name}` has no launcher: libclang did not see it, \
+                     or it is a template's instance that `Build::instance` has not asked for",
+                    unit.source.display()
+                );
+            }
             Ok(fs::write(file(unit, ".ptx"), ptx)?)
         })?;
         // Only now, so that nvcc has had its say about a source that does not compile.

@@ -1,5 +1,6 @@
 //! Writes the C++ that nvcc compiles, which includes the user's source.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::Result;
@@ -89,4 +90,17 @@ pub(crate) fn take_names(ptx: &str, unit: &mut Unit) -> Result<String> {
         *device_name = name.trim_start_matches("generic(").trim_end_matches([')', ';']).into();
     }
     Ok(lines.join("\n"))
+}
+
+/// The kernels that nvcc compiled and that have no launcher, less those of CUB and Thrust.
+pub(crate) fn unlaunchable<'a>(ptx: &'a str, unit: &Unit) -> BTreeSet<&'a str> {
+    let defined =
+        |line: &'a str| line.split_once(".entry ")?.1.split_once('(').map(|(name, _)| name);
+    let of_a_library =
+        |name: &str| ["_ZN3cub", "_ZN6thrust"].iter().any(|start| name.starts_with(start));
+    let has_launcher = |name: &str| unit.kernels.iter().any(|kernel| kernel.device_name == name);
+    ptx.lines()
+        .filter_map(defined)
+        .filter(|name| !of_a_library(name) && !has_launcher(name))
+        .collect()
 }

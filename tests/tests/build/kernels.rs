@@ -85,6 +85,20 @@ fn a_type_that_libclang_and_nvcc_see_differently_fails_the_build() {
 }
 
 #[test]
+fn a_kernel_that_gets_no_launcher_is_named() {
+    let project = Project::new();
+    project.write(
+        "k.cu",
+        &format!("{SOURCE}#ifndef __clang__\n__global__ void unseen() {{}}\n#endif\n"),
+    );
+    let text = output_of(&mut project.build(), true);
+    assert!(
+        text.contains("`_Z6unseenv` has no launcher") && text.matches("no launcher").count() == 1,
+        "{text}"
+    );
+}
+
+#[test]
 fn nvcc_ccbin_is_honoured() {
     let project = Project::new();
     let used = project.folder.join("used");
