@@ -22,6 +22,10 @@ fn main() {
     features.compile_ptx();
     features.compile_fatbin();
 
+    let mut samples = Build::new();
+    samples.file("../samples/kernels/matmul.cu").file("../samples/kernels/cooperative.cu");
+    samples.instance("matmul<float, 16>").compile("samples");
+
     let mut loaded = Build::new();
     loaded.file("kernels/probes.cu").file("kernels/ordinary.cu").file("kernels/libraries.cu");
     loaded.file("../samples/kernels/add_five.cu").compile_ptx();

@@ -32,6 +32,11 @@ pub mod features {
     include!(concat!(env!("OUT_DIR"), "/features.rs"));
 }
 
+/// The samples' linked kernels.
+pub mod samples {
+    include!(concat!(env!("OUT_DIR"), "/samples.rs"));
+}
+
 /// Long enough for the host to run far ahead, so that a missing wait shows.
 pub const STALL_MS: u32 = 150;
 

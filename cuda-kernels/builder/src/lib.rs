@@ -165,7 +165,7 @@ impl Build {
         }
         fs::write(
             nvcc.out_dir().join(format!("{name}.rs")),
-            rust::generate(&units, nvcc.version())?,
+            rust::generate(&units, nvcc.version(), &nvcc.contents())?,
         )?;
 
         let mut objects: Vec<PathBuf> = units.iter().map(|unit| file(unit, ".o")).collect();

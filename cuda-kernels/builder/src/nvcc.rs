@@ -71,6 +71,13 @@ impl Nvcc {
         self.toolkit.version().as_raw()
     }
 
+    /// What an object holds, in words.
+    pub(crate) fn contents(&self) -> String {
+        let flags: Vec<String> = self.architectures.iter().flat_map(Arch::flags).collect();
+        let codes: Vec<&str> = flags.iter().filter_map(|flag| flag.rsplit('=').next()).collect();
+        format!("code for {} from CUDA {}", codes.join(", "), self.toolkit.version())
+    }
+
     /// What makes libclang see the declarations that nvcc's host pass sees.
     pub(crate) fn libclang_args(&self) -> Vec<String> {
         let fixed = "-x cuda -std=c++17 --cuda-host-only -nocudainc -nocudalib -ferror-limit=0 \

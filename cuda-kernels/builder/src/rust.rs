@@ -10,7 +10,7 @@ const ALLOW: &str = "#[allow(dead_code, nonstandard_style, unreachable_pub, unsa
 /// Generated code, and the modules that it goes in.
 type Item = (Vec<String>, String);
 
-pub(crate) fn generate(units: &[Unit], cuda_version: u32) -> Result<String> {
+pub(crate) fn generate(units: &[Unit], cuda_version: u32, contents: &str) -> Result<String> {
     let (mut items, mut launchers): (Vec<Item>, _) = (Vec::new(), BTreeSet::new());
     for (index, unit) in units.iter().enumerate() {
         let clashes = units.iter().enumerate().any(|(at, other)| at != index && clash(unit, other));
@@ -52,7 +52,7 @@ pub(crate) fn generate(units: &[Unit], cuda_version: u32) -> Result<String> {
          \"cuda-sys and these kernels were built with different toolkits: set CUDA_HOME\",\n);\n"
     );
     Ok(same_toolkit
-        + &units.iter().map(descriptor).collect::<String>()
+        + &units.iter().map(|unit| descriptor(unit, contents)).collect::<String>()
         + &module(items.iter().collect(), 0))
 }
 
@@ -67,7 +67,7 @@ fn clash(a: &Unit, b: &Unit) -> bool {
 }
 
 /// A private module with the unit's accessors, and its description for a simulator.
-fn descriptor(unit: &Unit) -> String {
+fn descriptor(unit: &Unit, contents: &str) -> String {
     let (mut accessors, mut entries) = (String::new(), String::new());
     let kernels = unit.kernels.iter().map(|k| (&k.accessor, &k.device_name));
     for (accessor, device_name) in
@@ -87,7 +87,7 @@ mod {name} {{
 
     pub(super) static FILE: ::cuda_safe::__private::LinkedFile =
         ::cuda_safe::__private::LinkedFile::new(::cuda_safe::sys::linked::Unit::new(include_str!("{name}.ptx"), &[
-{entries}        ]));
+{entries}        ]), {contents:?});
 }}
 "#
     )

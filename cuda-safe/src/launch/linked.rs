@@ -21,6 +21,7 @@ use crate::{Context, Function, LaunchWith, Result, Stream, Variable, check};
 #[derive(Debug)]
 pub struct LinkedFile {
     unit: Unit,
+    contents: &'static str,
     globals: OnceLock<Globals>,
 }
 
@@ -38,9 +39,9 @@ fn forgetting(outcome: Result<()>) -> Result<()> {
 }
 
 impl LinkedFile {
-    /// Wraps the file's description.
-    pub const fn new(unit: Unit) -> Self {
-        Self { unit, globals: OnceLock::new() }
+    /// Wraps the file's description, and says in words what code it was built with.
+    pub const fn new(unit: Unit, contents: &'static str) -> Self {
+        Self { unit, contents, globals: OnceLock::new() }
     }
 
     /// Must come before the use of any of its addresses.
@@ -110,6 +111,10 @@ impl Target for Linked {
     #[inline]
     fn globals(&self) -> (Globals, usize) {
         (*self.file.globals.get_or_init(|| Globals::of_ptx(self.file.unit.ptx())), self.file.key())
+    }
+
+    fn contents(&self) -> Option<&str> {
+        Some(self.file.contents)
     }
 
     fn function(&self, stream: &Stream) -> Result<Function> {

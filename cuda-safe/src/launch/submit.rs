@@ -20,6 +20,11 @@ pub(super) trait Target {
 
     fn function(&self, stream: &Stream) -> Result<Function>;
 
+    /// The code that it has, in words, unless that was checked when it was loaded.
+    fn contents(&self) -> Option<&str> {
+        None
+    }
+
     /// Launches it with no clusters and no cooperation.
     ///
     /// # Safety
@@ -97,7 +102,6 @@ fn recover(
     shape: &Shape,
     attempt: &dyn Fn() -> Result<()>,
 ) -> Result<()> {
-    const NO_CODE_FOR_THIS_GPU: u32 = 209;
     // An invalid value or configuration, too few resources, or too large a grid or cluster.
     let over_a_limit =
         matches!(error.code().map(Code::number), Some(1 | 9 | 701 | 720 | 801 | 912));
@@ -107,10 +111,11 @@ fn recover(
             Ok(Verdict::Broke(limit)) => return Err(error.with_note(limit)),
             Ok(Verdict::Unknown) | Err(_) => {}
         }
-    } else if error.code().map(Code::number) == Some(NO_CODE_FOR_THIS_GPU)
-        && let Ok(gpu) = stream.context().device().compute_capability()
+    } else if let (Some(209 | 222), Some(contents)) =
+        (error.code().map(Code::number), kernel.contents())
     {
-        return Err(error.with_note(format!("the GPU is sm_{}{}", gpu.major(), gpu.minor())));
+        // No code for this GPU, or PTX newer than the driver.
+        return Err(stream.context().with_mismatch(error, contents));
     }
     Err(error)
 }

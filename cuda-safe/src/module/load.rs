@@ -28,16 +28,22 @@ fn with_log<R>(
     let mut options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
     let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(LOG_BYTES)];
     ctx.scope(|| f(options.as_mut_ptr(), values.as_mut_ptr())).map_err(|error| {
-        let error = error.with_log(&until_nul(&log));
-        let (Ok(driver), Ok(gpu)) = (Version::driver(), ctx.device().compute_capability()) else {
+        let contents: Vec<&str> = images.iter().map(|image| image.contents.as_str()).collect();
+        ctx.with_mismatch(error.with_log(&until_nul(&log)), &contents.join(" and "))
+    })
+}
+
+impl Context {
+    /// Notes the code that failed to load, beside what this GPU and driver take.
+    pub(crate) fn with_mismatch(&self, error: Error, contents: &str) -> Error {
+        let (Ok(driver), Ok(gpu)) = (Version::driver(), self.device().compute_capability()) else {
             return error;
         };
-        let contents: Vec<&str> = images.iter().map(|image| image.contents.as_str()).collect();
-        let (major, minor, contents) = (gpu.major(), gpu.minor(), contents.join(" and "));
+        let (major, minor) = (gpu.major(), gpu.minor());
         error.with_note(format!(
             "given {contents}; the GPU is sm_{major}{minor}, and the driver is for CUDA {driver}"
         ))
-    })
+    }
 }
 
 impl Module {

@@ -109,6 +109,25 @@ fn an_old_driver_refuses_new_ptx_and_a_newer_runtime() {
 }
 
 #[test]
+fn a_linked_kernel_that_the_gpu_cannot_run_gives_both_sides_and_the_remedy() {
+    for (code, remedy) in [
+        (CUDA_ERROR_NO_BINARY_FOR_GPU, "CUDAARCHS"),
+        (CUDA_ERROR_UNSUPPORTED_PTX_VERSION, "update the driver"),
+    ] {
+        on(Config::new(), |machine, a, _| {
+            machine.fail_call_to("cudaLaunchKernel", 1, code);
+            let text = unsafe { kernels::delay(a, one(), 0) }.unwrap_err().to_string();
+            let toolkit =
+                format!("from CUDA {}; the GPU is sm_75, and the driver is", Version::HEADERS);
+            assert!(
+                ["given code for ", &toolkit, remedy].iter().all(|part| text.contains(part)),
+                "{text}"
+            );
+        });
+    }
+}
+
+#[test]
 fn a_driver_that_lacks_one_function_fails_that_call_by_name_and_no_other() {
     in_child(|| {
         cuda_sim::install_without(&["cuEventElapsedTime"]);

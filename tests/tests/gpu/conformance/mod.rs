@@ -10,7 +10,7 @@ use std::{env, fs};
 
 use cuda_safe::{Launch, Module, Stream, bytemuck};
 use cuda_tests::ordinary::{self, Expected};
-use cuda_tests::{gpu, in_child_with, kernels};
+use cuda_tests::{gpu, in_child_with, kernels, samples};
 use fastrand::Rng;
 
 use crate::one;
@@ -145,6 +145,29 @@ fn project_outcomes(s: &Stream, rng: &mut Rng) -> cuda_safe::Result<Vec<Outcome>
     cuda_kernels::axpy(s, rng.f32(), &x, &mut c.cast_mut()?)?;
     cuda_kernels::sum(s, &x, &mut c.slice_mut(..2)?.cast_mut()?)?;
     note("fill, axpy and sum", "f32", 0.0, s.download(&c)?);
+
+    let (sizes, mut least) =
+        (samples::Sizes { rows: 19, inner: 18, columns: 17 }, s.upload(&[i32::MAX])?);
+    unsafe {
+        samples::matmul_float_16(
+            s,
+            Launch::new((2, 2), (16, 16)),
+            &x,
+            x.slice(9..)?,
+            c.cast_mut()?,
+            sizes,
+        )?;
+        note("matmul", "f32", 0.0, s.download(&c)?);
+        s.copy(&a, &mut c)?;
+        samples::subtract_least(
+            s,
+            Launch::new(1, 96).cooperative(),
+            c.cast_mut()?,
+            n as u32,
+            &mut least,
+        )?;
+        note("subtract_least", "u32", 0.0, s.download(&c)?);
+    }
     Ok(outcomes)
 }
 
