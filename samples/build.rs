@@ -6,4 +6,5 @@ fn main() {
     Build::new().file("kernels/add_five.cu").compile_ptx();
     Build::new().file("kernels/matmul.cu").instance("matmul<float, 16>").compile("matmul");
     Build::new().file("kernels/cooperative.cu").compile("cooperative");
+    Build::new().file("kernels/scramble.cu").compile("scramble");
 }

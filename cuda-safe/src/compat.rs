@@ -3,7 +3,7 @@
 
 use std::ptr;
 
-use cuda_sys::driver::{CUcontext, CUdevice};
+use cuda_sys::driver::{CU_MEM_LOCATION_TYPE_DEVICE, CUcontext, CUdevice, CUmemLocation};
 
 use crate::Result;
 use crate::check::driver;
@@ -20,4 +20,10 @@ pub(crate) fn create_context(device: CUdevice) -> Result<CUcontext> {
         driver!(cuCtxCreate(&mut raw, 0, device))?;
     }
     Ok(raw)
+}
+
+/// From 13.2 the second field lies in a union, so it is not named.
+pub(crate) fn location_of(device: CUdevice) -> CUmemLocation {
+    // SAFETY: in every version it is the kind and then the number, and the sizes are checked.
+    unsafe { std::mem::transmute([CU_MEM_LOCATION_TYPE_DEVICE.0 as CUdevice, device]) }
 }

@@ -9,11 +9,14 @@ use std::{fmt, mem, ptr};
 use cuda_sys::driver::{CUcontext, CUevent};
 
 use crate::check::driver;
+use crate::copy::Mover;
 use crate::drop_hook::report;
+use crate::memory::Pools;
 use crate::order::VariableOrder;
 use crate::ownership::{Handle, Ownership};
-use crate::staging::BlockPool;
-use crate::{Attribute, Device, Error, Result, compat, lock};
+use crate::peer::Peers;
+use crate::staging::Shelf;
+use crate::{Attribute, Device, Error, Result, StagingOptions, compat, lock};
 
 /// The primary contexts in use, so that all who ask for one share its staging memory.
 static PRIMARIES: Mutex<Vec<(Device, Weak<Shared>)>> = Mutex::new(Vec::new());
@@ -33,7 +36,10 @@ pub(crate) struct Shared {
     pub(crate) has_pools: bool,
     pub(crate) live_streams: AtomicUsize,
     pub(crate) spare_events: Mutex<Vec<Handle<CUevent>>>,
-    pub(crate) blocks: BlockPool,
+    pub(crate) shelf: Shelf,
+    pub(crate) pools: Pools,
+    pub(crate) peers: Peers,
+    pub(crate) mover: Mover,
     pub(crate) variables: VariableOrder,
     pub(crate) profiler_ranges: Mutex<usize>,
     ownership: Ownership,
@@ -112,7 +118,10 @@ impl Context {
             has_pools,
             live_streams: AtomicUsize::new(0),
             spare_events: Mutex::default(),
-            blocks: BlockPool::default(),
+            shelf: Shelf::default(),
+            pools: Pools::default(),
+            peers: Peers::default(),
+            mover: Mover::default(),
             variables: VariableOrder::default(),
             profiler_ranges: Mutex::new(0),
             ownership,
@@ -265,8 +274,11 @@ impl Drop for Shared {
     fn drop(&mut self) {
         let events =
             [mem::take(&mut *lock(&self.spare_events)), self.variables.forget(None)].concat();
+        let pools = mem::take(&mut self.pools);
         report(self.scope(|| {
-            self.blocks.free_all();
+            drop(pools);
+            report(self.shelf.set_options(StagingOptions::off()));
+            report(self.mover.unload());
             for event in events {
                 // SAFETY: the pool was the event's only owner.
                 report(unsafe { driver!(cuEventDestroy(event.0)) });

@@ -49,6 +49,7 @@ mod module;
 pub mod nvrtc;
 mod order;
 mod ownership;
+mod peer;
 mod profiler;
 pub mod runtime;
 mod scalars;
@@ -59,7 +60,7 @@ mod version;
 pub use attribute::Attribute;
 pub use bytemuck::{self, Pod};
 pub use context::Context;
-pub use copy::{Destination, Source};
+pub use copy::{Axes, Destination, Route, Source, Window};
 pub use cuda_sys as sys;
 pub use device::{ComputeCapability, Device, Uuid};
 pub use drop_hook::{close, set_drop_hook};
@@ -70,10 +71,14 @@ pub use launch::{
     Launch, LaunchWith, Param, Params,
 };
 pub use limit::{Limit, MemoryInfo};
-pub use memory::{Alias, Buffer, DevicePtr, Memory, MemoryMut, Pinned, View, ViewMut};
+pub use memory::{
+    Alias, Buffer, DevicePtr, Memory, MemoryMut, Pinned, Pool, PoolUsage, RegisterError, View,
+    ViewMut,
+};
 pub use module::{Module, Variable};
 pub use profiler::ProfilerRange;
 pub use scalars::{BFloat16, Bool, Half, Void};
+pub use staging::StagingOptions;
 pub use stream::{Stream, StreamOptions};
 pub use version::Version;
 

@@ -106,6 +106,11 @@ fn failing_any_one_call_of_a_sample_gives_an_error_and_no_finding() {
                 assert!(outcome.is_ok() && nth > 10, "{}: {outcome:?}", sample.name);
                 break;
             };
+            // Staging falls back to the plain call if it cannot pin.
+            if outcome.is_ok() && ["cuMemHostAlloc", "cuMemHostRegister"].contains(&failed.function)
+            {
+                continue;
+            }
             let said = outcome.err().map(|error| error.to_string()).unwrap_or_default();
             let expected = format!("{} failed with", failed.function);
             assert!(

@@ -28,7 +28,7 @@ enum Task {
         /// Only tests whose names contain this
         filter: Option<String>,
     },
-    /// Run the benchmarks, and print each one's ratio to the raw call
+    /// Run the benchmarks beside the raw driver and cudarc, and redraw docs/bandwidth.svg
     Bench {
         /// Only benchmarks whose names match this
         filter: Option<String>,
@@ -74,9 +74,9 @@ fn run(task: Task) -> Result<bool> {
             if let Err(why) = gpu::probe() {
                 bail!("The benchmarks need a real GPU, and never use the simulator: {why}.");
             }
-            succeeds(
-                cargo("bench")?.args(["--package", "cuda-safe", "--benches", "--"]).args(filter),
-            )
+            let mut bench = cargo("bench")?;
+            bench.env("CUDA_BENCH_CHART", workspace().join("docs/bandwidth.svg"));
+            succeeds(bench.args(["--package", "cuda-safe", "--benches", "--"]).args(filter))
         }
         Task::Setup => {
             let search = Search::from_env().fetch(true);

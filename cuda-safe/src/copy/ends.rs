@@ -3,6 +3,8 @@
 use bytemuck::Pod;
 
 use self::sealed::{Reading, Writing};
+use crate::memory::Region;
+use crate::ownership::Handle;
 use crate::{Buffer, Memory, MemoryMut, Pinned, View, ViewMut};
 
 /// What [`Stream::copy`](crate::Stream::copy) reads: a slice, array, `Vec` or boxed slice, any
@@ -37,6 +39,32 @@ pub(super) mod sealed {
     pub enum Writing<'a, T> {
         Plain(&'a mut [T]),
         Tracked(ViewMut<'a, T>),
+    }
+}
+
+/// Either end of a copy, with its element type forgotten.
+#[derive(Clone, Copy)]
+pub(super) enum End<'a> {
+    /// It may be written only if it came from a [`Writing`], and is borrowed for as long.
+    Plain(Handle<*mut u8>),
+    Tracked(Region<'a>),
+}
+
+impl<'a, T> From<Reading<'a, T>> for End<'a> {
+    fn from(reading: Reading<'a, T>) -> Self {
+        match reading {
+            Reading::Plain(slice) => Self::Plain(Handle(slice.as_ptr().cast_mut().cast())),
+            Reading::Tracked(view) => Self::Tracked(view.region),
+        }
+    }
+}
+
+impl<'a, T> From<Writing<'a, T>> for End<'a> {
+    fn from(writing: Writing<'a, T>) -> Self {
+        match writing {
+            Writing::Plain(slice) => Self::Plain(Handle(slice.as_mut_ptr().cast())),
+            Writing::Tracked(view) => Self::Tracked(view.0.region),
+        }
     }
 }
 

@@ -1,8 +1,13 @@
 //! Copies in every direction.
 #![allow(unsafe_code)]
 
+mod batch;
 mod ends;
 mod fill;
+mod mover;
+mod route;
+mod strided;
+mod window;
 
 use std::mem::MaybeUninit;
 use std::{ptr, slice};
@@ -11,10 +16,13 @@ use bytemuck::Pod;
 
 use self::ends::sealed::{Reading, Writing};
 pub use self::ends::{Destination, Source};
+pub(crate) use self::mover::Mover;
+pub use self::route::Route;
+pub use self::window::{Axes, Window};
 use crate::check::driver;
 use crate::memory::Region;
-use crate::order::Access;
-use crate::{Buffer, Error, Memory, Result, Stream, staging};
+use crate::staging::Transfer;
+use crate::{Buffer, Error, Memory, Result, Stream};
 
 impl Stream {
     /// Copies `src` into `dst`, which must have the same length.
@@ -26,9 +34,11 @@ impl Stream {
     /// | a plain slice and pinned memory | after the host has made the copy |
     ///
     /// A small upload from a plain slice does not wait for the stream's earlier work. A large copy
-    /// of a plain slice is spread over a few threads, which start when first needed.
+    /// of a plain slice is spread over a few threads, within the context's
+    /// [bounds](crate::StagingOptions).
     ///
-    /// Device memory must be of this stream's context, except in a copy to other device memory.
+    /// Device memory must be of this stream's context, except in a copy to other device memory,
+    /// which takes the best [`Route`].
     /// After an error, `dst` may have been written in part.
     #[doc(alias("cuMemcpyAsync", "cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync", "cuMemcpyDtoDAsync"))]
     #[doc(alias("cudaMemcpy", "cudaMemcpyAsync", "hipMemcpy", "hipMemcpyAsync"))]
@@ -39,10 +49,7 @@ impl Stream {
         S: Source + ?Sized,
         D: Destination<Item = S::Item> + ?Sized,
     {
-        let (src_len, dst_len) = (len_of(src), len_of(dst));
-        if src_len != dst_len {
-            return Err(Error::invalid(format!("cannot copy {src_len} elements into {dst_len}")));
-        }
+        check_lengths(src, dst)?;
         match (src.reading(), dst.writing()) {
             (Reading::Tracked(src), Writing::Tracked(dst)) => {
                 self.copy_tracked(src.region, dst.0.region)
@@ -52,7 +59,7 @@ impl Stream {
                 // SAFETY: any bytes are a valid `Pod`, and only initialised ones are written.
                 let dst =
                     unsafe { slice::from_raw_parts_mut(dst.as_mut_ptr().cast(), size_of_val(dst)) };
-                self.copy_out(src.region, dst)
+                self.copy_out(src.region, dst, false)
             }
             (Reading::Plain(src), Writing::Plain(dst)) => {
                 dst.copy_from_slice(src);
@@ -80,7 +87,7 @@ impl Stream {
         }
         // SAFETY: the capacity is at least that many bytes, and nothing else refers to it.
         let spare = unsafe { slice::from_raw_parts_mut(vec.as_mut_ptr().cast(), src.region.bytes) };
-        self.copy_out(src.region, spare)?;
+        self.copy_out(src.region, spare, true)?;
         // SAFETY: the copy has written every element.
         unsafe { vec.set_len(src.len()) };
         Ok(vec)
@@ -91,23 +98,16 @@ impl Stream {
         if src.bytes == 0 {
             return Ok(());
         }
-        let mut accesses = [src.access(false), dst.access(true)];
         if !src.is_pinned() && !dst.is_pinned() {
-            accesses = accesses.map(|access| Some(Access { home: None, ..access? }));
+            return self.copy_on_devices(src.context().route_to(dst.context())?, src, dst);
         }
         let (to, from, bytes, raw) = (dst.address(), src.address(), src.bytes, self.as_raw());
-        let at_home = src.context() == self.context() && dst.context() == self.context();
         // SAFETY: the regions are live, of one size and disjoint, and stay so until the copy has run.
-        self.submit(accesses, &[], || unsafe {
+        self.submit([src.access(false), dst.access(true)], &[], || unsafe {
             match (src.is_pinned(), dst.is_pinned()) {
                 (true, false) => driver!(cuMemcpyHtoDAsync(to, src.host(), bytes, raw)),
                 (false, true) => driver!(cuMemcpyDtoHAsync(dst.host(), from, bytes, raw)),
-                (true, true) => driver!(cuMemcpyAsync(to, from, bytes, raw)),
-                (false, false) if at_home => driver!(cuMemcpyDtoDAsync(to, from, bytes, raw)),
-                (false, false) => {
-                    let (to_ctx, from_ctx) = (dst.context().as_raw(), src.context().as_raw());
-                    driver!(cuMemcpyPeerAsync(to, to_ctx, from, from_ctx, bytes, raw))
-                }
+                _ => driver!(cuMemcpyAsync(to, from, bytes, raw)),
             }
         })
     }
@@ -118,7 +118,7 @@ impl Stream {
             return Ok(());
         }
         if !dst.is_pinned() {
-            return self.context().scope(|| staging::upload(self, src, dst));
+            return Transfer::upload(self, src, dst);
         }
         dst.wait_on_host(true)?;
         // SAFETY: `dst` is as long as `src`, exclusively borrowed, and no longer in use by the GPU.
@@ -127,18 +127,28 @@ impl Stream {
     }
 
     #[track_caller]
-    fn copy_out(&self, src: Region<'_>, dst: &mut [MaybeUninit<u8>]) -> Result<()> {
+    fn copy_out(&self, src: Region<'_>, dst: &mut [MaybeUninit<u8>], fresh: bool) -> Result<()> {
         if dst.is_empty() {
             return Ok(());
         }
         if !src.is_pinned() {
-            return self.context().scope(|| staging::download(self, src, dst));
+            return Transfer::download(self, src, dst, fresh);
         }
         src.wait_on_host(false)?;
         // SAFETY: `src` is as long as `dst`, borrowed, and no longer being written by the GPU.
         unsafe { ptr::copy_nonoverlapping(src.host().cast(), dst.as_mut_ptr(), dst.len()) };
         Ok(())
     }
+}
+
+#[inline]
+#[track_caller]
+fn check_lengths<S: Source + ?Sized, D: Source + ?Sized>(src: &S, dst: &D) -> Result<()> {
+    let (src_len, dst_len) = (len_of(src), len_of(dst));
+    if src_len == dst_len {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("cannot copy {src_len} elements into {dst_len}")))
 }
 
 #[inline]

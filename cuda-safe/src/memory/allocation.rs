@@ -3,9 +3,12 @@
 
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::Arc;
 
 use cuda_sys::driver::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUdeviceptr};
 
+use super::pools::RawPool;
+use super::registered::Holder;
 use crate::check::driver;
 use crate::drop_hook::report;
 use crate::order::{Access, Tracker};
@@ -13,21 +16,28 @@ use crate::ownership::Ownership;
 use crate::{Context, Error, Result, Stream, close};
 
 pub(crate) struct Allocation {
-    /// Zero if there are no bytes. The host and every device see pinned memory at one address.
+    /// As devices see it. Zero if there are no bytes.
     address: CUdeviceptr,
+    /// As the host sees it. It differs only for registered memory, on some systems.
+    host: usize,
     bytes: usize,
-    kind: Kind,
+    pub(super) kind: Kind,
     tracker: Tracker,
-    ownership: Ownership,
+    pub(super) ownership: Ownership,
     ctx: Context,
 }
 
 pub(crate) enum Kind {
-    /// From the stream-ordered allocator, on this stream.
-    Pooled(Stream),
+    /// From a pool, which it keeps alive, on this stream.
+    Pooled {
+        home: Stream,
+        _pool: Arc<RawPool>,
+    },
     /// Device memory that only the host can free.
     Device,
     Pinned,
+    /// Host memory that belongs to the holder. That is gone once it has been unregistered.
+    Registered(Option<Holder>),
 }
 
 /// Some bytes of an allocation.
@@ -51,22 +61,30 @@ pub(crate) fn bytes_of<T>(len: usize) -> Result<usize> {
 }
 
 impl Allocation {
-    /// Uninitialised device memory.
+    /// Uninitialised device memory, from `pool` or else from the context's own.
     #[track_caller]
-    pub(crate) fn device(stream: &Stream, bytes: usize) -> Result<Self> {
+    pub(crate) fn device(
+        stream: &Stream,
+        pool: Option<&Arc<RawPool>>,
+        bytes: usize,
+    ) -> Result<Self> {
         let ctx = stream.context();
         ctx.scope(|| {
             let mut address = 0;
             if bytes > 0 && ctx.0.has_pools {
-                // SAFETY: the output is valid and the stream live.
-                unsafe { driver!(cuMemAllocAsync(&mut address, bytes, stream.as_raw()))? };
+                let pool = pool.map_or_else(|| ctx.0.pools.own(ctx.device()), Ok)?;
+                let (from, on) = (pool.as_raw(), stream.as_raw());
+                // SAFETY: the output is valid, and both handles are live.
+                ctx.with_room(bytes, || unsafe {
+                    driver!(cuMemAllocFromPoolAsync(&mut address, bytes, from, on))
+                })?;
                 // The allocation is itself work, which other streams must wait for.
-                let kind = Kind::Pooled(stream.clone());
+                let kind = Kind::Pooled { home: stream.clone(), _pool: Arc::clone(pool) };
                 return Ok(Self::new(ctx, address, bytes, kind, Ownership::owned()).after(stream));
             }
             if bytes > 0 {
                 // SAFETY: the output is valid.
-                unsafe { driver!(cuMemAlloc(&mut address, bytes))? };
+                ctx.with_room(bytes, || unsafe { driver!(cuMemAlloc(&mut address, bytes)) })?;
             }
             Ok(Self::new(ctx, address, bytes, Kind::Device, Ownership::owned()))
         })
@@ -90,14 +108,20 @@ impl Allocation {
         })
     }
 
-    fn new(
+    pub(super) fn new(
         ctx: &Context,
         address: CUdeviceptr,
         bytes: usize,
         kind: Kind,
         ownership: Ownership,
     ) -> Self {
-        Self { address, bytes, kind, tracker: Tracker::new(bytes), ownership, ctx: ctx.clone() }
+        let (host, tracker) = (address as usize, Tracker::new(bytes));
+        Self { address, host, bytes, kind, tracker, ownership, ctx: ctx.clone() }
+    }
+
+    pub(super) fn seen_by_host_at(mut self, host: *mut c_void) -> Self {
+        self.host = if self.bytes == 0 { 0 } else { host.expose_provenance() };
+        self
     }
 
     /// Wraps `len` elements that came from elsewhere. After an error they are still the caller's.
@@ -140,11 +164,14 @@ impl Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         let address = self.address;
-        if let (Kind::Pooled(home), true) = (&self.kind, self.ownership.is_owned()) {
+        if let (Kind::Pooled { home, .. }, true) = (&self.kind, self.ownership.is_owned()) {
             return report(self.tracker.join(home).and_then(|stream| {
                 // SAFETY: the memory is ours, and the stream now follows every use of it.
                 self.ctx.scope(|| unsafe { driver!(cuMemFreeAsync(address, stream.as_raw())) })
             }));
+        }
+        if let (Kind::Registered(_), true) = (&self.kind, self.ownership.is_owned()) {
+            return report(self.unregister().map(drop));
         }
         if self.ownership.may_free_after(self.tracker.everything().wait_on_host()) && address != 0 {
             // SAFETY: the memory is ours, and every use of it has finished.
@@ -179,12 +206,12 @@ impl<'a> Region<'a> {
     /// The address as the host sees it, which means something only if the region is pinned.
     #[inline]
     pub(crate) fn host(self) -> *mut c_void {
-        ptr::with_exposed_provenance_mut(self.address() as usize)
+        ptr::with_exposed_provenance_mut(self.allocation.host + self.offset)
     }
 
     #[inline]
     pub(crate) fn is_pinned(self) -> bool {
-        matches!(self.allocation.kind, Kind::Pinned)
+        matches!(self.allocation.kind, Kind::Pinned | Kind::Registered(_))
     }
 
     #[inline]
@@ -207,6 +234,7 @@ impl<'a> Region<'a> {
             end: self.offset + self.bytes,
             write,
             home: (!self.is_pinned()).then_some(self.context()),
+            open_to_peers: true,
         })
     }
 

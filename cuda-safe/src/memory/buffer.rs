@@ -3,11 +3,13 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use cuda_sys::driver::CUdeviceptr;
 
 use super::allocation::{Allocation, Kind, bytes_of, check_alignment};
+use super::pools::RawPool;
 use crate::ownership::Ownership;
 use crate::{Context, Result, Stream};
 
@@ -23,7 +25,9 @@ pub struct Buffer<T> {
 }
 
 impl Stream {
-    /// Allocates `len` elements and queues their clearing.
+    /// Allocates `len` elements from the context's [pool](crate::Pool), and queues their clearing.
+    ///
+    /// If the device is full it waits for the context, in case dropped buffers then make room.
     #[doc(alias("cuMemAlloc", "cuMemAllocAsync", "cudaMalloc", "cudaMallocAsync", "hipMalloc"))]
     #[track_caller]
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
@@ -40,14 +44,24 @@ impl Stream {
     /// No element may be read, by a kernel or by a copy, before it has been written.
     #[track_caller]
     pub unsafe fn uninit<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        let bytes = bytes_of::<T>(len)?;
-        let buffer = Buffer::wrap(Allocation::device(self, bytes)?, len);
-        check_alignment::<T>(buffer.as_raw(), bytes)?;
-        Ok(buffer)
+        Buffer::allocate(self, None, len)
     }
 }
 
 impl<T: Pod> Buffer<T> {
+    /// The elements are uninitialised.
+    #[track_caller]
+    pub(super) fn allocate(
+        stream: &Stream,
+        pool: Option<&Arc<RawPool>>,
+        len: usize,
+    ) -> Result<Self> {
+        let bytes = bytes_of::<T>(len)?;
+        let buffer = Self::wrap(Allocation::device(stream, pool, bytes)?, len);
+        check_alignment::<T>(buffer.as_raw(), bytes)?;
+        Ok(buffer)
+    }
+
     fn wrap(allocation: Allocation, len: usize) -> Self {
         Self { allocation: Box::new(allocation), len, element: PhantomData }
     }

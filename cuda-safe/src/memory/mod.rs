@@ -4,6 +4,9 @@ mod allocation;
 mod buffer;
 mod pinned;
 mod pointer;
+mod pool;
+mod pools;
+mod registered;
 mod slicing;
 mod view;
 
@@ -11,4 +14,7 @@ pub(crate) use allocation::Region;
 pub use buffer::Buffer;
 pub use pinned::Pinned;
 pub use pointer::DevicePtr;
+pub use pool::{Pool, PoolUsage};
+pub(crate) use pools::Pools;
+pub use registered::RegisterError;
 pub use view::{Alias, Memory, MemoryMut, View, ViewMut};

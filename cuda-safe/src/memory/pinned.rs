@@ -14,7 +14,7 @@ use crate::{Context, Result};
 
 /// An array in page-locked host memory, which the GPU copies at full speed while the host goes on.
 ///
-/// Streams of any context may use it, and kernels can take it as an argument. The host reaches it
+/// Streams of any context may use it, and it is mapped, so kernels can take it as an argument. The host reaches it
 /// through [`read`](Self::read) and [`write`](Self::write), which wait for the GPU first.
 /// Dropping it waits for its own uses, and the driver may wait for the rest of the device too.
 #[doc(alias("cuMemFreeHost", "cudaFreeHost", "hipHostFree"))]
@@ -37,7 +37,7 @@ impl Context {
 }
 
 impl<T: Pod> Pinned<T> {
-    fn wrap(allocation: Allocation, len: usize) -> Self {
+    pub(super) fn wrap(allocation: Allocation, len: usize) -> Self {
         Self { allocation: Box::new(allocation), len, element: PhantomData }
     }
 
@@ -76,7 +76,8 @@ impl<T: Pod> Pinned<T> {
     }
 
     /// Waits for all work on the buffer, and gives up ownership. Free the address with
-    /// `cuMemFreeHost`. It does not keep its context alive.
+    /// `cuMemFreeHost`. It does not keep its context alive. [Registered](Context::register) memory
+    /// stays registered, and its owner is leaked.
     #[track_caller]
     pub fn into_raw(self) -> Result<*mut T> {
         let raw = self.as_raw();

@@ -146,3 +146,12 @@ all_methods!(Buffer<T>, Pinned<T>, ViewMut<'_, T>);
 impl<'a, T: Pod> View<'a, T> {
     shared_methods!('a, |this| this);
 }
+
+impl<'a, T: Pod> ViewMut<'a, T> {
+    /// As [`split_at_mut`](Self::split_at_mut), but the halves keep this view's borrow, so a loop
+    /// can cut one buffer into any number of unequal parts.
+    #[track_caller]
+    pub fn into_split_at(self, mid: usize) -> Result<(Self, Self)> {
+        Ok((Self(self.0.slice(..mid)?), Self(self.0.slice(mid..)?)))
+    }
+}

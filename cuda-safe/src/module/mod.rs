@@ -67,7 +67,7 @@ impl Module {
     /// A launch reads the module's code, which must stay loaded until the kernel has run.
     #[inline]
     pub(crate) fn access(&self) -> Access<'_> {
-        Access { tracker: &self.0.tracker, start: 0, end: 1, write: false, home: Some(&self.0.ctx) }
+        Access { end: 1, write: false, home: Some(&self.0.ctx), ..self.0.tracker.everything() }
     }
 
     /// The driver's handle, which is valid while this module lives.

@@ -14,8 +14,7 @@ use std::sync::RwLockReadGuard;
 use std::sync::atomic::Ordering;
 use std::{fmt, ptr};
 
-use self::marker::Marker;
-pub(crate) use self::marker::create_event;
+pub(crate) use self::marker::{Marker, create_event};
 use self::tracker::Locked;
 pub(crate) use self::tracker::Tracker;
 pub(crate) use self::variables::{Globals, VariableOrder};
@@ -32,6 +31,8 @@ pub(crate) struct Access<'a> {
     pub(crate) write: bool,
     /// The only context whose streams can reach the bytes, if there is just one.
     pub(crate) home: Option<&'a Context>,
+    /// Whether contexts with peer access to `home` can reach them too.
+    pub(crate) open_to_peers: bool,
 }
 
 impl Access<'_> {
@@ -41,8 +42,9 @@ impl Access<'_> {
     }
 
     #[inline]
-    fn is_reachable_from(&self, stream: &Stream) -> bool {
-        self.home.is_none_or(|home| home == stream.context())
+    pub(crate) fn is_reachable_from(&self, stream: &Stream) -> bool {
+        let ctx = stream.context();
+        self.home.is_none_or(|home| home == ctx || (self.open_to_peers && ctx.reaches(home)))
     }
 
     /// Blocks until the host may make this access. The caller's borrow keeps new conflicts away.
@@ -74,8 +76,16 @@ impl fmt::Debug for Access<'_> {
 
 impl Tracker {
     /// An access that conflicts with every other.
+    #[inline]
     pub(crate) fn everything(&self) -> Access<'_> {
-        Access { tracker: self, start: 0, end: usize::MAX, write: true, home: None }
+        Access {
+            tracker: self,
+            start: 0,
+            end: usize::MAX,
+            write: true,
+            home: None,
+            open_to_peers: false,
+        }
     }
 
     /// Orders a stream after every use, and returns it. That is the stream of the last use, which

@@ -106,7 +106,7 @@ fn a_change_of_state_waits_for_an_operation_that_took_the_shortcut() {
     cuda_sim::install();
     let stream = crate::Context::primary(0).unwrap().new_stream().unwrap();
     let (tracker, queued) = (Tracker::written_by(&stream, 8), AtomicBool::new(false));
-    let read = Access { tracker: &tracker, start: 0, end: 8, write: false, home: None };
+    let read = Access { end: 8, write: false, ..tracker.everything() };
     assert!(read.has_shortcut(&stream));
     std::thread::scope(|scope| {
         let slowly = || {

@@ -1,33 +1,20 @@
-//! The fallback when no memory can be pinned: the driver gets the slice itself.
+//! The fallback when no memory can be pinned: the driver gets the plain memory itself.
 #![allow(unsafe_code)]
 
-use std::mem::MaybeUninit;
+use std::ops::Range;
 
-use crate::check::driver;
-use crate::memory::Region;
+use super::Transfer;
 use crate::{Error, Result, Stream};
 
-pub(super) fn upload(stream: &Stream, src: &[u8], dst: Region<'_>, offset: usize) -> Result<()> {
-    let to = dst.part(offset, src.len()).address();
-    // SAFETY: `dst` is tracked, and `finish` outlasts the use of `src`.
-    let queued = stream.submit([dst.access(true)], &[], || unsafe {
-        driver!(cuMemcpyHtoDAsync(to, src.as_ptr().cast(), src.len(), stream.as_raw()))
+pub(super) fn copy(transfer: &Transfer<'_>, range: Range<usize>) -> Result<()> {
+    let mut queued = Ok(());
+    transfer.host.each(range, &mut |place, plain| {
+        if queued.is_ok() {
+            // SAFETY: `finish` outlasts the use of the run.
+            queued = unsafe { transfer.queue(place, plain) };
+        }
     });
-    queued.and(finish(stream))
-}
-
-pub(super) fn download(
-    stream: &Stream,
-    src: Region<'_>,
-    offset: usize,
-    dst: &mut [MaybeUninit<u8>],
-) -> Result<()> {
-    let from = src.part(offset, dst.len()).address();
-    // SAFETY: `src` is tracked, and `finish` outlasts the use of `dst`.
-    let queued = stream.submit([src.access(false)], &[], || unsafe {
-        driver!(cuMemcpyDtoHAsync(dst.as_mut_ptr().cast(), from, dst.len(), stream.as_raw()))
-    });
-    queued.and(finish(stream))
+    queued.and(finish(transfer.stream))
 }
 
 /// Returns only when the GPU has let go of the slice. The slice may itself be pinned, and then

@@ -1,37 +1,56 @@
-//! Copies between plain slices and the device, through pinned memory of our own.
+//! Copies between plain host memory and the device, through pinned memory of our own.
 //!
-//! The driver stages such copies too, but on one thread. Here each of several *lanes* takes
-//! pieces of the slice in turn, and moves one through a pinned block while the GPU works on its
-//! other block. Every transfer is queued on the caller's stream.
+//! The driver stages such copies too, but on one thread. Here a *crew* of threads moves *pieces*
+//! between the plain memory and pinned *blocks*, while the GPU works on other blocks. Only the
+//! calling thread calls the driver, and it queues every transfer on the caller's stream.
 
-mod blocks;
+mod block;
+mod crew;
 mod direct;
-mod lanes;
+mod lease;
+mod options;
+mod pages;
+mod pipeline;
+mod plan;
+mod relay;
 mod ring;
+mod shelf;
 mod store;
+mod transfer;
 mod workers;
 
-use std::mem::MaybeUninit;
-
-pub(crate) use self::blocks::BlockPool;
+pub use self::options::StagingOptions;
+pub(crate) use self::relay::relay;
 pub(crate) use self::ring::Ring;
-use crate::memory::Region;
-use crate::{Result, Stream};
+pub(crate) use self::shelf::Shelf;
+pub(crate) use self::transfer::{Direction, Runs, Transfer};
+use crate::Result;
 
-/// The stream's context must be current, and the two ends of one non-zero size.
-pub(crate) fn upload(stream: &Stream, src: &[u8], dst: Region<'_>) -> Result<()> {
-    if src.len() <= ring::LARGEST {
-        ring::upload(stream, src, dst)
-    } else {
-        lanes::upload(stream, src, dst)
+/// How much the driver is given at a time, while other copies hold all the blocks.
+const MEANWHILE: usize = 32 << 20;
+
+impl Transfer<'_> {
+    /// Returns when it has finished with the host memory. After a download that succeeds, every
+    /// byte of that has been written.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn run(self) -> Result<()> {
+        let (ctx, len) = (self.stream.context(), self.device.bytes);
+        ctx.scope(|| {
+            if self.direction == Direction::Up && len <= ring::LARGEST {
+                return ring::upload(&self);
+            }
+            let options = ctx.staging();
+            if options.is_off() {
+                return direct::copy(&self, 0..len);
+            }
+            for start in (0..len).step_by(MEANWHILE) {
+                if pipeline::copy(&self, &plan::Plan::new(&self, start..len, options))? {
+                    break;
+                }
+                direct::copy(&self, start..len.min(start + MEANWHILE))?;
+            }
+            Ok(())
+        })
     }
-}
-
-/// As for [`upload`]. On success every byte of `dst` has been written.
-pub(crate) fn download(
-    stream: &Stream,
-    src: Region<'_>,
-    dst: &mut [MaybeUninit<u8>],
-) -> Result<()> {
-    lanes::download(stream, src, dst)
 }

@@ -1,73 +1,83 @@
-//! The host's half of a staged copy.
+//! Copies on the host, through the CPU's cache or past it.
 #![allow(unsafe_code)]
 
-use std::mem::MaybeUninit;
 use std::ptr;
 
-/// Copies `src` into `dst`, which has the same length.
-///
-/// An ordinary store first reads the line that it overwrites. With `bypass_cache` that read is
-/// saved, which pays when `dst` is too large to stay in the cache anyway.
-pub(super) fn copy(src: &[u8], dst: &mut [MaybeUninit<u8>], bypass_cache: bool) {
-    assert_eq!(src.len(), dst.len());
-    if bypass_cache && cfg!(target_arch = "x86_64") {
-        #[cfg(target_arch = "x86_64")]
-        return copy_non_temporal(src, dst);
-    }
-    // SAFETY: the lengths are equal, and a shared and an exclusive borrow cannot overlap.
-    unsafe { ptr::copy_nonoverlapping(src.as_ptr(), dst.as_mut_ptr().cast(), src.len()) }
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Store {
+    Cached,
+    /// An ordinary store first reads the line that it overwrites. This kind saves that read, which
+    /// pays when the CPU will not soon want the bytes again.
+    Streaming,
 }
 
-#[cfg(target_arch = "x86_64")]
-fn copy_non_temporal(src: &[u8], dst: &mut [MaybeUninit<u8>]) {
-    const LINE: usize = 64;
-    let head = dst.as_ptr().align_offset(LINE).min(src.len());
-    let tail = head + (src.len() - head) / LINE * LINE;
-    copy(&src[..head], &mut dst[..head], false);
-    copy(&src[tail..], &mut dst[tail..], false);
-    if head == tail {
-        return;
+/// # Safety
+///
+/// As for [`ptr::copy_nonoverlapping`], and nothing may look at `to` before a [`fence`].
+#[inline]
+pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize, store: Store) {
+    if store == Store::Streaming && len >= 1024 {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx") {
+            // SAFETY: the caller's promise; the length and the feature have been checked.
+            return unsafe { stream(from, to, len) };
+        }
     }
-    // In assembly, so that it is as fast in a debug build.
-    // SAFETY: `head..tail` is a whole number of lines, aligned in `dst` and inside both slices.
-    // Every x86-64 has SSE2, and the fence orders the stores before whatever follows.
+    // SAFETY: the caller's promise.
+    unsafe { ptr::copy_nonoverlapping(from, to, len) }
+}
+
+/// Orders this thread's streaming stores before whatever it does next.
+#[inline]
+pub(super) fn fence(store: Store) {
+    if store == Store::Streaming {
+        // SAFETY: every x86-64 has SSE.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::x86_64::_mm_sfence();
+        }
+    }
+}
+
+/// In assembly, so that it is as fast in a debug build. It needs AVX, and at least two lines.
+#[cfg(target_arch = "x86_64")]
+unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
+    const LINE: usize = 64;
+    let head = to.addr().wrapping_neg() % LINE;
+    let tail = head + (len - head) / LINE * LINE;
+    // SAFETY: `head..tail` is one or more whole lines, aligned in `to` and inside both ends.
     unsafe {
+        ptr::copy_nonoverlapping(from, to, head);
+        ptr::copy_nonoverlapping(from.add(tail), to.add(tail), len - tail);
         std::arch::asm!(
             "2:",
-            "movdqu {a}, [{src}]",
-            "movdqu {b}, [{src} + 16]",
-            "movdqu {c}, [{src} + 32]",
-            "movdqu {d}, [{src} + 48]",
-            "movntdq [{dst}], {a}",
-            "movntdq [{dst} + 16], {b}",
-            "movntdq [{dst} + 32], {c}",
-            "movntdq [{dst} + 48], {d}",
-            "add {src}, 64",
-            "add {dst}, 64",
-            "sub {left}, 64",
+            "vmovdqu ymm0, [rsi]",
+            "vmovdqu ymm1, [rsi + 32]",
+            "vmovntdq [rdi], ymm0",
+            "vmovntdq [rdi + 32], ymm1",
+            "add rsi, 64",
+            "add rdi, 64",
+            "sub rdx, 64",
             "jnz 2b",
-            "sfence",
-            src = inout(reg) src[head..].as_ptr() => _,
-            dst = inout(reg) dst[head..].as_mut_ptr() => _,
-            left = inout(reg) tail - head => _,
-            a = out(xmm_reg) _,
-            b = out(xmm_reg) _,
-            c = out(xmm_reg) _,
-            d = out(xmm_reg) _,
+            "vzeroupper",
+            inout("rsi") from.add(head) => _,
+            inout("rdi") to.add(head) => _,
+            inout("rdx") tail - head => _,
+            clobber_abi("sysv64"),
             options(nostack),
         );
     }
 }
 
 #[test]
-fn bypassing_the_cache_copies_exactly_the_bytes_asked_for_at_any_alignment() {
-    let src: Vec<u8> = (1..=255).cycle().take(400).collect();
-    for (start, len) in (0..70).flat_map(|start| (0..300).map(move |len| (start, len))) {
-        let mut dst = [MaybeUninit::new(0); 400];
-        copy(&src[3..3 + len], &mut dst[start..start + len], true);
-        let mut expected = [0; 400];
+fn streaming_copies_exactly_the_bytes_asked_for_at_any_alignment() {
+    let src: Vec<u8> = (1..=255).cycle().take(1300).collect();
+    for (start, len) in (0..70).flat_map(|start| (1000..1200).map(move |len| (start, len))) {
+        let (mut dst, mut expected) = ([0; 1300], [0; 1300]);
+        // SAFETY: both ends are in bounds, and the fence follows.
+        unsafe { copy(src[3..].as_ptr(), dst[start..].as_mut_ptr(), len, Store::Streaming) };
+        fence(Store::Streaming);
         expected[start..start + len].copy_from_slice(&src[3..3 + len]);
-        // SAFETY: the array began initialised.
-        assert_eq!(dst.map(|byte| unsafe { byte.assume_init() }), expected);
+        assert_eq!(dst, expected);
     }
 }

@@ -1,125 +1,149 @@
 //! The threads that help with large copies. They start when first needed, and end when idle.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Condvar, LazyLock, Mutex, PoisonError};
-use std::time::Duration;
-use std::{mem, thread};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+use std::{iter, mem, thread};
 
 use crate::lock;
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(5);
 
-static POOL: Mutex<Pool> = Mutex::new(Pool { tickets: VecDeque::new(), threads: 0 });
+static POOL: Mutex<Pool> = Mutex::new(Pool { tickets: VecDeque::new(), threads: 0, asleep: 0 });
 static TICKET_ADDED: Condvar = Condvar::new();
+static CALLERS: AtomicUsize = AtomicUsize::new(0);
 
 struct Pool {
     /// One for each helper that a job could still use.
     tickets: VecDeque<Arc<Job>>,
     threads: usize,
+    asleep: usize,
 }
 
 struct Job {
-    /// Not really static: it may be called only by a thread that `helpers` counts.
+    /// Not really static: it may be called only by a thread that `at_work` counts.
     task: *const (dyn Fn() + Sync),
-    helpers: Mutex<Helpers>,
-    helper_left: Condvar,
+    at_work: AtomicUsize,
+    /// Those at work, and the unused tickets.
+    hired: AtomicUsize,
+    panicked: AtomicBool,
 }
 
-// SAFETY: the task is `Sync`, and the rest is locked.
+// SAFETY: the task is `Sync`, and the rest is atomic.
 unsafe impl Send for Job {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Job {}
 
-#[derive(Default)]
-struct Helpers {
-    running: usize,
-    panicked: bool,
-}
-
-/// How many cores this process may use.
+/// How many cores this thread may use. Asking reads files, so the answer is kept for a second.
 pub(super) fn cores() -> usize {
-    static CORES: LazyLock<usize> =
-        LazyLock::new(|| thread::available_parallelism().map_or(1, NonZero::get));
-    *CORES
+    thread_local! {
+        static KNOWN: Cell<Option<(Instant, usize)>> = const { Cell::new(None) };
+    }
+    let known = KNOWN.get().filter(|(asked, _)| asked.elapsed() < Duration::from_secs(1));
+    let ask = || (Instant::now(), thread::available_parallelism().map_or(1, NonZero::get));
+    let known = known.unwrap_or_else(ask);
+    KNOWN.set(Some(known));
+    known.1
 }
 
-/// Runs `task` on this thread and on up to `helpers` others, and returns when all have finished.
+/// Runs `lead`, which may hire threads to run `task`, and returns when all of them have finished.
 ///
-/// Helpers that are busy elsewhere are not waited for, so `task` must be able to finish alone.
-pub(super) fn run(helpers: usize, task: &(dyn Fn() + Sync)) {
-    if helpers == 0 {
-        return task();
-    }
-    // SAFETY: only the lifetime changes, and `Hired` keeps this frame until no helper uses it.
-    let erased = unsafe { mem::transmute::<&(dyn Fn() + Sync), *const (dyn Fn() + Sync)>(task) };
-    let job =
-        Arc::new(Job { task: erased, helpers: Mutex::default(), helper_left: Condvar::new() });
-    let hired = Hired(&job);
-    let mut pool = lock(&POOL);
-    pool.tickets.extend((0..helpers).map(|_| Arc::clone(&job)));
-    while pool.threads < helpers
-        && thread::Builder::new().name("cuda-copy".into()).spawn(serve).is_ok()
-    {
-        pool.threads += 1;
-    }
-    drop(pool);
-    (0..helpers).for_each(|_| TICKET_ADDED.notify_one());
-    task();
-    drop(hired);
-    assert!(!lock(&job.helpers).panicked, "a copy thread panicked");
+/// Helpers may be busy elsewhere and never come, so `lead` must be able to finish alone. The end
+/// is awaited by spinning, so `task` must return soon after `lead` does.
+pub(super) fn with_helpers<R>(task: &(dyn Fn() + Sync), lead: impl FnOnce(&Helpers) -> R) -> R {
+    // SAFETY: only the lifetime changes, and `Helpers` keeps this frame until no helper uses it.
+    let task = unsafe { mem::transmute::<&(dyn Fn() + Sync), *const (dyn Fn() + Sync)>(task) };
+    let (at_work, hired, panicked) = Default::default();
+    CALLERS.fetch_add(1, Relaxed);
+    lead(&Helpers(Arc::new(Job { task, at_work, hired, panicked })))
 }
 
 /// On drop, withdraws the job's unused tickets and waits for the helpers that took one.
-struct Hired<'a>(&'a Arc<Job>);
+pub(super) struct Helpers(Arc<Job>);
 
-impl Drop for Hired<'_> {
+impl Helpers {
+    /// Brings the job up to `threads`, or to its share of `all_threads`. Both count the callers.
+    pub(super) fn hire(&self, threads: usize, all_threads: usize) {
+        let share = threads.min(all_threads / CALLERS.load(Relaxed));
+        let missing = share.saturating_sub(1 + self.0.hired.load(Relaxed));
+        if missing == 0 {
+            return;
+        }
+        self.0.hired.fetch_add(missing, Relaxed);
+        let mut pool = lock(&POOL);
+        pool.tickets.extend(iter::repeat_n(Arc::clone(&self.0), missing));
+        let unmanned = pool.tickets.len().saturating_sub(pool.asleep).min(missing);
+        let new = unmanned.min((all_threads - 1).saturating_sub(pool.threads));
+        pool.threads += new;
+        drop(pool);
+        // One system call. Waking them one by one holds the caller up for longer.
+        TICKET_ADDED.notify_all();
+        for _ in 0..new {
+            if thread::Builder::new().name("cuda-copy".into()).spawn(serve).is_err() {
+                lock(&POOL).threads -= 1;
+            }
+        }
+    }
+
+    pub(super) fn at_work(&self) -> usize {
+        assert!(!self.0.panicked.load(Relaxed), "a copy thread panicked");
+        self.0.at_work.load(Relaxed)
+    }
+}
+
+impl Drop for Helpers {
     fn drop(&mut self) {
-        lock(&POOL).tickets.retain(|ticket| !Arc::ptr_eq(ticket, self.0));
-        drop(self.0.helper_left.wait_while(lock(&self.0.helpers), |helpers| helpers.running > 0));
+        lock(&POOL).tickets.retain(|ticket| !Arc::ptr_eq(ticket, &self.0));
+        while self.0.at_work.load(Acquire) > 0 {
+            thread::yield_now();
+        }
+        CALLERS.fetch_sub(1, Relaxed);
     }
 }
 
 fn serve() {
     while let Some(job) = next_job() {
-        // SAFETY: `next_job` has counted this thread, so `run` has not returned.
+        // SAFETY: `next_job` has counted this thread, so `with_helpers` has not returned.
         let outcome = catch_unwind(AssertUnwindSafe(unsafe { &*job.task }));
-        let mut helpers = lock(&job.helpers);
-        helpers.running -= 1;
-        helpers.panicked |= outcome.is_err();
-        job.helper_left.notify_one();
+        job.panicked.fetch_or(outcome.is_err(), Relaxed);
+        job.hired.fetch_sub(1, Relaxed);
+        job.at_work.fetch_sub(1, Release);
     }
 }
 
 fn next_job() -> Option<Arc<Job>> {
-    let waited =
-        TICKET_ADDED.wait_timeout_while(lock(&POOL), IDLE_LIFETIME, |p| p.tickets.is_empty());
+    let mut pool = lock(&POOL);
+    pool.asleep += 1;
+    let waited = TICKET_ADDED.wait_timeout_while(pool, IDLE_LIFETIME, |p| p.tickets.is_empty());
     let (mut pool, _) = waited.unwrap_or_else(PoisonError::into_inner);
+    pool.asleep -= 1;
     let job = pool.tickets.pop_front();
     match &job {
-        // Counted under the pool's lock, so `Hired` sees either the ticket or the count.
-        Some(job) => lock(&job.helpers).running += 1,
+        // Counted under the pool's lock, so `Helpers` sees either the ticket or the count.
+        Some(job) => _ = job.at_work.fetch_add(1, Relaxed),
         None => pool.threads -= 1,
     }
     job
 }
 
 #[test]
-fn run_returns_only_after_its_helpers() {
-    use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-
-    let (started, finished) = (AtomicUsize::new(0), AtomicUsize::new(0));
-    let caller = thread::current().id();
-    run(3, &|| {
-        started.fetch_add(1, SeqCst);
-        let helper = thread::current().id() != caller;
-        for _ in (0..5000).take_while(|_| !helper && started.load(SeqCst) < 4) {
+fn the_lead_returns_only_after_its_helpers() {
+    let finished = AtomicUsize::new(0);
+    let task = || {
+        thread::sleep(Duration::from_millis(300));
+        finished.fetch_add(1, Relaxed);
+    };
+    with_helpers(&task, |helpers| {
+        helpers.hire(4, 64);
+        for _ in (0..5000).take_while(|_| helpers.at_work() + finished.load(Relaxed) < 3) {
             thread::sleep(Duration::from_millis(1));
         }
-        thread::sleep(Duration::from_millis(if helper { 100 } else { 0 }));
-        finished.fetch_add(1, SeqCst);
     });
-    assert_eq!(finished.load(SeqCst), 4);
+    assert_eq!(finished.load(Relaxed), 3);
 }

@@ -9,6 +9,8 @@ mod device_query;
 mod driver_api;
 mod matmul;
 mod nvrtc;
+mod overlap;
+mod peer_copy;
 mod runtime_api;
 
 use std::fmt;
@@ -72,6 +74,16 @@ pub(crate) const ALL: &[Sample] = &[
         name: "cooperative",
         about: "a whole grid synchronises inside one kernel",
         run: Run::Plain(cooperative::run),
+    },
+    Sample {
+        name: "overlap",
+        about: "uploads, kernels and downloads run at once, with no event in the code",
+        run: Run::Plain(overlap::run),
+    },
+    Sample {
+        name: "peer-copy",
+        about: "device to device, by each route that the machine has",
+        run: Run::Plain(peer_copy::run),
     },
 ];
 

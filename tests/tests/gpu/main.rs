@@ -1,6 +1,7 @@
 //! Tests that run alike on a GPU and on the simulator. They need neither Cargo nor a toolkit, so they go in the bundle.
 #![allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
 
+mod batches;
 mod conformance;
 mod contexts;
 mod copies;
@@ -13,10 +14,15 @@ mod modules;
 mod no_driver;
 mod ordering;
 mod overlap;
+mod pools;
 mod raw;
+mod registered;
+mod routes;
+mod staging;
 mod streams;
 mod sys;
 mod views;
+mod windows;
 
 use cuda_safe::{ErrorKind, Launch, Result};
 

@@ -57,9 +57,13 @@ fn a_machine_without_devices_says_so() {
 #[test]
 fn kernels_reach_another_device_only_with_peer_access_and_copies_always_do() {
     for peers in [true, false] {
-        on(Config::new().devices(2).peer_access(peers), |machine, here, other| unsafe {
+        let config = Config::new().devices(2).peer_access(peers).memory_pools(false);
+        on(config, |machine, here, other| unsafe {
             let there = Context::primary(1).unwrap().new_stream().unwrap();
-            let mut far = there.upload(&here.upload(&[7]).unwrap()).unwrap();
+            let (near, mut far) = (here.upload(&[7]).unwrap(), there.zeros(1).unwrap());
+            there.context().synchronize().unwrap();
+            check!(cuMemcpyAsync(far.as_raw(), near.as_raw(), 4, here.as_raw())).unwrap();
+            here.synchronize().unwrap();
             assert_eq!(there.download(&far).unwrap(), [7]);
 
             let mut can = 0;
@@ -87,7 +91,10 @@ fn small_memory_runs_out_and_comes_back() {
     for pools in [true, false] {
         on(Config::new().memory(1000).memory_pools(pools), |_, a, b| {
             let mut first = a.zeros::<u8>(600).unwrap();
-            assert_eq!(b.zeros::<u8>(600).unwrap_err().kind(), ErrorKind::OutOfMemory);
+            let error = b.zeros::<u8>(600).unwrap_err();
+            let said = "600 bytes were asked for, and 400 of 1000 are free";
+            assert!(error.kind() == ErrorKind::OutOfMemory && error.to_string().contains(said));
+            assert_eq!(a.context().pool().is_ok(), pools);
             b.fill(&mut first, 1).unwrap();
             drop(first);
             assert_eq!(b.download(&a.zeros::<u8>(1000).unwrap()).unwrap(), [0; 1000]);
@@ -165,51 +172,6 @@ fn what_is_not_modelled_is_not_supported() {
         assert_eq!(cuMemAllocManaged(&mut 0, 8, 1), CUDA_ERROR_NOT_SUPPORTED);
         assert_eq!(cuda_safe::sys::runtime::cudaDeviceReset().0, CUDA_ERROR_NOT_SUPPORTED.0);
     });
-}
-
-#[test]
-fn when_pinning_fails_plain_slices_still_copy_and_are_let_go_on_return() {
-    on(Config::new(), |machine, a, b| {
-        let mut pinned = a.context().pinned::<u8>(100).unwrap();
-        let slice = pinned.write().unwrap();
-        slice.fill(1);
-        machine.fail_call_to("cuMemHostAlloc", 1, CUDA_ERROR_OUT_OF_MEMORY);
-        let buffer = a.upload(slice).unwrap();
-        slice.fill(2);
-        machine.fail_call_to("cuMemHostAlloc", 1, CUDA_ERROR_OUT_OF_MEMORY);
-        // Even a failed wait must not leave the copy in flight.
-        machine.fail_call_to("cuStreamSynchronize", 1, CUDA_ERROR_UNKNOWN);
-        assert!(b.copy(&buffer, slice).is_err());
-        assert_eq!(slice, [1; 100]);
-    });
-}
-
-#[test]
-fn failing_any_one_call_of_a_threaded_copy_gives_an_error_and_leaves_staging_usable() {
-    let data: Vec<u8> = (0..9 << 20).map(|index| (index % 251) as u8).collect();
-    let mut failures = 0;
-    for nth in 1.. {
-        let mut fired = false;
-        on(Config::new(), |machine, a, b| {
-            let (mut buffer, mut back) = (a.zeros::<u8>(data.len()).unwrap(), vec![0; data.len()]);
-            let mut round_trip =
-                || b.copy(&data, &mut buffer).and_then(|()| a.copy(&buffer, &mut back));
-            let mut outcome = Ok(());
-            machine.fail_call(nth, CUDA_ERROR_UNKNOWN);
-            let calls = machine.calls_during(|| outcome = round_trip());
-            fired = calls.len() >= nth;
-            assert_eq!(outcome.is_err(), fired, "call {nth}");
-            // Uses up the failure, if it is still to come.
-            (calls.len()..nth).for_each(|_| _ = Version::driver());
-            round_trip().unwrap();
-            assert!(back == data, "call {nth}");
-        });
-        if !fired {
-            break;
-        }
-        failures += 1;
-    }
-    assert!(failures > 40);
 }
 
 #[test]

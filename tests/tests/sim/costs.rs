@@ -1,19 +1,9 @@
 //! How many CUDA calls the safe layer makes.
 
-use std::collections::BTreeMap;
-
 use cuda_safe::{Launch, Module};
-use cuda_sim::{Config, Machine};
+use cuda_sim::Config;
 
-use crate::on;
-
-/// Every call but the look at the current context, with how often it was made.
-fn tally(machine: Machine, f: impl FnOnce()) -> Vec<(&'static str, usize)> {
-    let mut counts = BTreeMap::new();
-    machine.calls_during(f).iter().for_each(|call| *counts.entry(call.function).or_insert(0) += 1);
-    counts.remove("cuCtxGetCurrent");
-    counts.into_iter().collect()
-}
+use crate::{on, tally};
 
 #[test]
 fn ten_thousand_launches_on_one_stream_are_ten_thousand_calls() {
@@ -76,5 +66,18 @@ fn a_small_upload_is_one_call_and_a_drop_is_one_more() {
             [("cuMemcpyHtoDAsync", 1)]
         );
         assert_eq!(tally(machine, || drop(buffer)), [("cuMemFreeAsync", 1)]);
+    });
+}
+
+#[test]
+fn a_thousand_small_uploads_in_a_batch_are_one_transfer_and_one_kernel() {
+    on(Config::new(), |machine, s, _| {
+        let mut buffer = s.zeros::<u32>(2000).unwrap();
+        let mut batch = || s.copy_batch([[1, 2]; 1000].iter().zip(buffer.chunks_mut(2).unwrap()));
+        batch().unwrap();
+        let calls = tally(machine, || batch().unwrap());
+        let once =
+            ["cuLaunchKernel", "cuMemAllocFromPoolAsync", "cuMemFreeAsync", "cuMemcpyHtoDAsync"];
+        assert_eq!(calls, once.map(|call| (call, 1)));
     });
 }

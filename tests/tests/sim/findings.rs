@@ -250,7 +250,7 @@ fn what_is_still_alive_is_listed_on_request() {
         let others = (ctx.new_event().unwrap(), Module::from_ptx(&ctx, kernels::PTX).unwrap());
         let alive = machine.alive();
         let kinds: Vec<&str> = alive.iter().map(|text| text.split(" 0x").next().unwrap()).collect();
-        assert_eq!(kinds, ["context", "stream", "event", "module", "the 77 bytes at"]);
+        assert_eq!(kinds, ["context", "stream", "event", "module", "pool", "the 77 bytes at"]);
         drop((ctx, buffer, others));
         assert_eq!(machine.alive(), [""; 0]);
     });

@@ -3,9 +3,13 @@
 
 mod controls;
 mod costs;
+mod failures;
 mod findings;
 mod interpreter;
 mod random_programs;
+mod routes;
+
+use std::collections::BTreeMap;
 
 use cuda_safe::{Context, Launch, Stream};
 use cuda_sim::{Config, Machine};
@@ -22,4 +26,12 @@ fn on(config: Config, f: impl FnOnce(Machine, &Stream, &Stream)) {
 
 fn one() -> Launch {
     Launch::new(1, 1)
+}
+
+/// Every call but the look at the current context, with how often it was made.
+fn tally(machine: Machine, f: impl FnOnce()) -> Vec<(&'static str, usize)> {
+    let mut counts = BTreeMap::new();
+    machine.calls_during(f).iter().for_each(|call| *counts.entry(call.function).or_insert(0) += 1);
+    counts.remove("cuCtxGetCurrent");
+    counts.into_iter().collect()
 }

@@ -3,10 +3,10 @@
 use std::mem;
 use std::ops::Range;
 
-use cuda_safe::sys::driver::{CUDA_ERROR_OUT_OF_MEMORY, cuMemsetD32Async, cuModuleUnload};
+use cuda_safe::sys::driver::{cuMemsetD32Async, cuModuleUnload};
 use cuda_safe::{
-    Buffer, Context, Kernel, Launch, MemoryMut, Module, Pinned, Result, Stream, View, ViewMut,
-    check,
+    Buffer, Context, Kernel, Launch, MemoryMut, Module, Pinned, Result, Route, StagingOptions,
+    Stream, View, ViewMut, Window, check,
 };
 use cuda_sim::{Config, Machine};
 use fastrand::Rng;
@@ -19,6 +19,7 @@ type Increment = Kernel<(*mut i32, i32, i32)>;
 enum Memory {
     Device(Buffer<i32>),
     Pinned(Pinned<i32>),
+    Registered(Pinned<i32>),
 }
 
 /// Some memory, and what it would hold if every step ran at once.
@@ -31,21 +32,20 @@ impl Item {
     fn all(&mut self) -> ViewMut<'_, i32> {
         match &mut self.memory {
             Memory::Device(buffer) => buffer.view_mut(),
-            Memory::Pinned(pinned) => pinned.view_mut(),
+            Memory::Pinned(pinned) | Memory::Registered(pinned) => pinned.view_mut(),
         }
     }
 
     fn part(&self, range: Range<usize>) -> Result<View<'_, i32>> {
         match &self.memory {
             Memory::Device(buffer) => buffer.slice(range),
-            Memory::Pinned(pinned) => pinned.slice(range),
+            Memory::Pinned(pinned) | Memory::Registered(pinned) => pinned.slice(range),
         }
     }
 }
 
 struct Program {
     rng: Rng,
-    machine: Machine,
     ctx: Context,
     streams: Vec<Stream>,
     items: Vec<Item>,
@@ -69,7 +69,7 @@ impl Program {
     fn allocate(&mut self, stream: &Stream) -> Result<()> {
         let len = if self.rng.bool() { self.size } else { self.rng.usize(..=self.size) };
         let mut model = vec![0; len];
-        let memory = match self.rng.u8(..4) {
+        let memory = match self.rng.u8(..6) {
             0 => Memory::Pinned(self.ctx.pinned(len)?),
             1 => Memory::Device(stream.zeros(len)?),
             2 => {
@@ -77,6 +77,7 @@ impl Program {
                 self.streams[0].fill(&mut buffer, 0)?;
                 Memory::Device(buffer)
             }
+            3 => Memory::Registered(self.ctx.register(model.clone())?),
             _ => {
                 model = self.values(len);
                 Memory::Device(stream.upload(&model)?)
@@ -132,6 +133,9 @@ impl Program {
                 Memory::Pinned(pinned) => {
                     Pinned::from_raw(&self.ctx, pinned.into_raw()?, len).map(Memory::Pinned)
                 }
+                Memory::Registered(pinned) => {
+                    Ok(Memory::Registered(self.ctx.register(pinned.into_vec()?)?))
+                }
                 Memory::Device(buffer) => {
                     let raw = buffer.into_raw()?;
                     check!(cuMemsetD32Async(raw, 5, len / 2, stream.as_raw()))?;
@@ -143,7 +147,9 @@ impl Program {
     }
 
     fn on_the_host(&mut self, item: &mut Item) -> Result<()> {
-        let Memory::Pinned(pinned) = &mut item.memory else { return Ok(()) };
+        let (Memory::Pinned(pinned) | Memory::Registered(pinned)) = &mut item.memory else {
+            return Ok(());
+        };
         if self.rng.bool() {
             assert!(pinned.read()? == item.model);
         } else {
@@ -161,10 +167,11 @@ impl Program {
         let (to, from, value) =
             (self.range(size, len), self.range(other_size, len), self.rng.i32(-999..999));
         let mut model = mem::take(&mut item.model);
+        let on_device = matches!(item.memory, Memory::Device(_));
         let mut all = item.all();
         let (mut view, modelled) = (all.slice_mut(to.clone())?, &mut model[to]);
 
-        match self.rng.u8(..9) {
+        match self.rng.u8(..13) {
             0 => {
                 stream.fill(&mut view, value)?;
                 modelled.fill(value);
@@ -193,6 +200,36 @@ impl Program {
                 modelled.fill(-value);
                 modelled[..len / 2].fill(value);
             }
+            7 | 8 if len < 100_000 => {
+                let (source, model) =
+                    (self.items[other].part(from.clone())?, &self.items[other].model);
+                let (piece, mut seen) = (len.div_ceil(5).max(1), vec![0; len]);
+                if self.rng.bool() {
+                    stream.copy_batch(source.chunks(piece)?.zip(view.chunks_mut(piece)?))?;
+                } else {
+                    self.streams[0]
+                        .copy_batch(source.chunks(piece)?.zip(seen.chunks_mut(piece)))?;
+                    stream.copy_batch(seen.chunks(piece).zip(view.chunks_mut(piece)?))?;
+                }
+                modelled.copy_from_slice(&model[from]);
+            }
+            9 => {
+                let (source, model) =
+                    (self.items[other].part(from.clone())?, &self.items[other].model);
+                let halves = Window::pitched([len / 4, 2], len / 2)?;
+                if self.rng.bool() {
+                    stream.copy_window(&source, halves, &mut view, halves)?;
+                } else {
+                    stream.copy_window(&model[from.clone()], halves, &mut view, halves)?;
+                }
+                for index in (0..len / 4).flat_map(|x| [x, len / 2 + x]) {
+                    modelled[index] = model[from.start + index];
+                }
+            }
+            10 if on_device && matches!(self.items[other].memory, Memory::Device(_)) => {
+                stream.copy_by(Route::Host, &self.items[other].part(from.clone())?, &mut view)?;
+                modelled.copy_from_slice(&self.items[other].model[from]);
+            }
             _ => {
                 let n = len.min(40);
                 self.launch(stream, view.slice_mut(..n)?, value)?;
@@ -203,8 +240,8 @@ impl Program {
         Ok(())
     }
 
-    /// The slice is pinned, and is overwritten as soon as the copy returns. Sometimes no more
-    /// staging memory can be pinned.
+    /// The slice is pinned, and is overwritten as soon as the copy returns. Sometimes
+    /// there is no staging.
     fn with_plain_slice(
         &mut self,
         len: usize,
@@ -213,16 +250,13 @@ impl Program {
         let mut backing = self.ctx.pinned(len)?;
         let slice = backing.write()?;
         let refuse = self.rng.u8(..3) == 0;
+        let options = self.ctx.staging();
         if refuse {
-            self.machine.fail_call_to("cuMemHostAlloc", 1, CUDA_ERROR_OUT_OF_MEMORY);
+            self.ctx.set_staging(StagingOptions::off())?;
         }
         copy(slice)?;
         slice.fill(-1);
-        if refuse {
-            // Uses up the failure, if the copy did not.
-            _ = self.ctx.pinned::<u8>(1);
-        }
-        Ok(())
+        self.ctx.set_staging(options)
     }
 
     fn launch(&mut self, stream: &Stream, mut view: ViewMut<'_, i32>, amount: i32) -> Result<()> {
@@ -256,16 +290,8 @@ fn run(seed: u64, machine: Machine) -> Result<()> {
         _ => 12,
     };
     let rng = Rng::with_seed(seed);
-    let mut program = Program {
-        rng,
-        machine,
-        ctx,
-        streams,
-        items: Vec::new(),
-        increment: None,
-        size,
-        forgot: false,
-    };
+    let mut program =
+        Program { rng, ctx, streams, items: Vec::new(), increment: None, size, forgot: false };
     (0..STEPS).try_for_each(|_| program.step())?;
 
     // Half of the programs end with work in flight.

@@ -63,14 +63,16 @@ functions! { driver, CUresult, |w, what|
     cuMemGetInfo(free: *mut usize, total: *mut usize) =>
         put(free, w.free_memory(w.current_device()?)).and(put(total, w.config.memory));
     cuMemAlloc(out: *mut CUdeviceptr, len: usize) => put(out, w.allocate(what, Kind::Device, len)?);
-    cuMemAllocAsync(out: *mut CUdeviceptr, len: usize, s: CUstream) on of(s) =>
-        w.stream(s).and_then(|s| put(out, w.allocate_on(what, s, len)?));
     cuMemAllocHost(out: *mut *mut c_void, len: usize) => put(out, pointer(w.allocate(what, Kind::Pinned, len)?));
     cuMemHostAlloc(out: *mut *mut c_void, len: usize, flags: c_uint) =>
         put(out, pointer(w.allocate(what, Kind::Pinned, len)?));
     cuMemFree(at: CUdeviceptr) => w.free(what, at, false, None);
     cuMemFreeAsync(at: CUdeviceptr, s: CUstream) on of(s) => w.stream(s).and_then(|s| w.free(what, at, false, Some(s)));
     cuMemFreeHost(at: *mut c_void) => w.free(what, address(at), true, None);
+    cuMemHostRegister(at: *mut c_void, len: usize, flags: c_uint) => w.register(what, address(at), len);
+    cuMemHostUnregister(at: *mut c_void) => w.unregister(what, address(at));
+    cuMemHostGetDevicePointer(out: *mut CUdeviceptr, at: *mut c_void, flags: c_uint) =>
+        put(out, w.mapped_address(what, address(at))?);
 
     cuMemcpy(to: CUdeviceptr, from: CUdeviceptr, len: usize) => copy(w, what, [to, from], len, ANYWHERE, None);
     cuMemcpyHtoD(to: CUdeviceptr, from: *const c_void, len: usize) =>

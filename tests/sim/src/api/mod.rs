@@ -31,8 +31,10 @@ mod errors;
 mod kernels;
 mod memory;
 mod modules;
+mod pools;
 mod runtime;
 mod streams;
+mod strided;
 
 use std::ffi::{CStr, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -62,7 +64,9 @@ pub(crate) fn install(missing: &[&str]) -> std::result::Result<(), String> {
         kernels::table(),
         memory::table(),
         modules::table(),
+        pools::table(),
         streams::table(),
+        strided::table(),
     ];
     fill(
         tables[0],

@@ -112,7 +112,7 @@ functions! { runtime, cudaError, |w, what|
     cudaMallocHost(out: *mut *mut c_void, len: usize) => put(out, allocate(w, what, Kind::Pinned, len)?);
     cudaHostAlloc(out: *mut *mut c_void, len: usize, flags: c_uint) => put(out, allocate(w, what, Kind::Pinned, len)?);
     cudaMallocAsync(out: *mut *mut c_void, len: usize, s: cudaStream_t) on of(s) =>
-        ready(w)?.stream(s).and_then(|s| put(out, pointer(w.allocate_on(what, s, len)?)));
+        ready(w)?.stream(s).and_then(|s| put(out, pointer(w.allocate_on(what, s, None, len)?)));
     cudaFree(at: *mut c_void) => ready(w)?.free(what, address(at), false, None);
     cudaFreeHost(at: *mut c_void) => ready(w)?.free(what, address(at), true, None);
     cudaFreeAsync(at: *mut c_void, s: cudaStream_t) on of(s) =>

@@ -15,8 +15,8 @@ use crate::exec::Touch;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Kind {
     Device,
-    /// From the stream-ordered allocator. It belongs to its device, and outlives its context.
-    Pooled,
+    /// From this pool. It belongs to its device, and outlives its context.
+    Pooled(Id),
     Pinned,
     /// A variable of a module.
     Variable,
@@ -55,6 +55,25 @@ impl Touch {
 }
 
 impl Allocation {
+    pub(super) fn new(
+        address: u64,
+        kind: Kind,
+        context: Id,
+        device: usize,
+        made_by: Arc<Op>,
+        storage: Storage,
+    ) -> Self {
+        let len = storage.layout.size();
+        let cleared = matches!(kind, Kind::Pinned | Kind::Variable);
+        let written = if cleared { Written::all() } else { Written::none(len) };
+        let (freed_by, storage, history) = (None, Some(storage), Vec::new());
+        Self { address, len, kind, context, device, made_by, freed_by, storage, written, history }
+    }
+
+    pub(super) fn is_registered(&self) -> bool {
+        self.storage.as_ref().is_some_and(|storage| !storage.owned)
+    }
+
     /// Adds an access that has just run, and describes the first that it races.
     ///
     /// Everything that is still to run follows whatever the host saw before `horizon`.
@@ -95,9 +114,10 @@ impl fmt::Display for Allocation {
 pub(super) struct Storage {
     start: NonNull<u8>,
     layout: Layout,
+    owned: bool,
 }
 
-// SAFETY: it owns its bytes, as a `Box` would.
+// SAFETY: it owns its bytes, as a `Box` would, or has been lent them.
 unsafe impl Send for Storage {}
 
 impl Storage {
@@ -113,8 +133,17 @@ impl Storage {
                 alloc::alloc_zeroed(layout)
             })?;
             start.write_bytes(0xa5, if pinned { len } else { 0 });
-            Some(Self { start, layout })
+            Some(Self { start, layout, owned: true })
         }
+    }
+
+    /// # Safety
+    ///
+    /// The bytes must stay valid for as long as it lives.
+    pub(super) unsafe fn borrowed(address: u64, len: usize) -> Option<Self> {
+        let start = NonNull::new(std::ptr::with_exposed_provenance_mut(address as usize))?;
+        let layout = Layout::array::<u8>(len).ok().filter(|_| len > 0)?;
+        Some(Self { start, layout, owned: false })
     }
 
     pub(super) fn host_address(&self) -> u64 {
@@ -131,7 +160,9 @@ impl Storage {
 
 impl Drop for Storage {
     fn drop(&mut self) {
-        // SAFETY: it was allocated with this layout.
-        unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
+        if self.owned {
+            // SAFETY: it was allocated with this layout.
+            unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
+        }
     }
 }

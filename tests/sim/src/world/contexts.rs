@@ -5,6 +5,7 @@ use std::thread::{self, ThreadId};
 
 use cuda_sys::driver::*;
 
+use super::allocation::Allocation;
 use super::{Failure, Id, Kind, MOST_DEVICES, Result, Thread, World, fail};
 
 #[derive(Default)]
@@ -65,8 +66,17 @@ impl World {
         Ok(self.contexts[&self.current()?].device)
     }
 
-    pub(super) fn reachable_devices(&self, id: Id) -> Vec<usize> {
-        self.contexts[&id].peers.iter().copied().chain([self.contexts[&id].device]).collect()
+    /// Whether the kernels of a context can reach an allocation. Peer access does not cover pools.
+    pub(super) fn reaches(&self, id: Id, allocation: &Allocation) -> bool {
+        let context = &self.contexts[&id];
+        match allocation.kind {
+            _ if allocation.device == context.device => true,
+            Kind::Pinned => true,
+            Kind::Pooled(pool) => {
+                self.pools.get(&pool).is_some_and(|pool| pool.guests.contains(&context.device))
+            }
+            Kind::Device | Kind::Variable => context.peers.contains(&allocation.device),
+        }
     }
 
     pub(super) fn implicit_stream(&mut self, context: Id, per_thread: bool) -> Id {
@@ -142,7 +152,7 @@ impl World {
         let owned =
             self.memory.allocations.values().filter(|a| a.context == id && a.freed_by.is_none());
         let addresses: Vec<u64> =
-            owned.filter(|a| a.kind != Kind::Pooled).map(|a| a.address).collect();
+            owned.filter(|a| !matches!(a.kind, Kind::Pooled(_))).map(|a| a.address).collect();
         addresses.into_iter().for_each(|address| self.mark_freed(address, &op, true));
         self.streams.retain(|_, queue| queue.context != id);
         self.events.retain(|_, event| event.context != id);

@@ -3,15 +3,12 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use cuda_sys::driver::{
-    CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_NOT_SUPPORTED, CUDA_ERROR_OUT_OF_MEMORY,
-};
+use cuda_sys::driver::{CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_OUT_OF_MEMORY};
 
 use super::allocation::{Allocation, Kind, Storage};
 use super::order::Op;
-use super::ranges::Written;
 use super::work::Work;
-use super::{Id, Result, World, fail, invalid};
+use super::{Id, Result, World, invalid};
 use crate::FindingKind;
 
 /// Device addresses start here, where the host faults as it would on a real one. They are never
@@ -29,7 +26,7 @@ pub(super) struct Memory {
     /// Freed ones too.
     pub(super) allocations: BTreeMap<u64, Allocation>,
     next_offset: u64,
-    /// By device, and `None` for pinned memory.
+    /// By device, and `None` for pinned memory. Pools count their own.
     used: BTreeMap<Option<usize>, usize>,
     /// Oldest first, with the sequence number of each one's free.
     quarantine: VecDeque<(u64, u64)>,
@@ -60,25 +57,15 @@ fn account(kind: Kind, device: usize) -> Option<usize> {
 
 impl World {
     pub(crate) fn free_memory(&self, device: usize) -> usize {
-        self.config.memory - self.memory.used.get(&Some(device)).unwrap_or(&0)
+        let pools = self.pools.values().filter(|pool| pool.device == device);
+        let reserved: usize = pools.map(|pool| pool.reserved).sum();
+        self.config.memory - reserved - self.memory.used.get(&Some(device)).unwrap_or(&0)
     }
 
     pub(crate) fn allocate(&mut self, what: &str, kind: Kind, len: usize) -> Result<u64> {
         let context = self.current()?;
         let op = self.host_op(what);
         self.place(context, kind, len, |_| op)
-    }
-
-    pub(crate) fn allocate_on(&mut self, what: &str, stream: Id, len: usize) -> Result<u64> {
-        if !self.config.memory_pools {
-            return fail(CUDA_ERROR_NOT_SUPPORTED, "this device has no memory pools");
-        }
-        if len == 0 {
-            return Ok(0);
-        }
-        self.place(self.streams[&stream].context, Kind::Pooled, len, |world| {
-            world.enqueue(stream, what, Work::Nothing)
-        })
     }
 
     pub(super) fn place(
@@ -91,37 +78,26 @@ impl World {
         if len == 0 {
             return if kind == Kind::Pinned { Ok(0) } else { invalid("the size is zero") };
         }
-        let (device, pinned) = (self.contexts[&context].device, kind == Kind::Pinned);
-        let used = self.memory.used.entry(account(kind, device)).or_default();
-        let free = if pinned { MOST_PINNED } else { self.config.memory } - *used;
-        let Some(storage) = (len <= free).then(|| Storage::new(len, pinned)).flatten() else {
-            return fail(
-                CUDA_ERROR_OUT_OF_MEMORY,
-                format!("out of memory: {len} bytes were asked for, and {free} are free"),
-            );
+        let (mut device, pinned) = (self.contexts[&context].device, kind == Kind::Pinned);
+        let free = match kind {
+            Kind::Pinned => MOST_PINNED - self.memory.used.get(&None).unwrap_or(&0),
+            Kind::Pooled(pool) => {
+                device = self.pools[&pool].device;
+                self.free_memory(device) + self.pools[&pool].spare()
+            }
+            Kind::Device | Kind::Variable => self.free_memory(device),
         };
-        *used += len;
+        let Some(storage) = (len <= free).then(|| Storage::new(len, pinned)).flatten() else {
+            return Err(CUDA_ERROR_OUT_OF_MEMORY.into());
+        };
+        match kind {
+            Kind::Pooled(pool) => self.pool(pool)?.take(len),
+            _ => *self.memory.used.entry(account(kind, device)).or_default() += len,
+        }
         let address =
             if pinned { storage.host_address() } else { DEVICE_SPACE + self.memory.next_offset };
         self.memory.next_offset += (len as u64 + GAP).next_multiple_of(512);
-        let written = if matches!(kind, Kind::Device | Kind::Pooled) {
-            Written::none(len)
-        } else {
-            Written::all()
-        };
-        let (made_by, storage, history) = (made_by(self), Some(storage), Vec::new());
-        let allocation = Allocation {
-            address,
-            len,
-            kind,
-            context,
-            device,
-            made_by,
-            freed_by: None,
-            storage,
-            written,
-            history,
-        };
+        let allocation = Allocation::new(address, kind, context, device, made_by(self), storage);
         self.memory.allocations.insert(address, allocation);
         Ok(address)
     }
@@ -135,7 +111,7 @@ impl World {
         stream: Option<Id>,
     ) -> Result {
         self.current()?;
-        let found = self.memory.allocations.get(&address);
+        let found = self.memory.allocations.get(&address).filter(|a| !a.is_registered());
         let Some(allocation) =
             found.filter(|a| (a.kind == Kind::Pinned) == pinned && a.kind != Kind::Variable)
         else {
@@ -149,6 +125,11 @@ impl World {
             let message = format!("{what} frees {allocation}, which {first} has freed already");
             return Err(self.find(FindingKind::DoubleFree, CUDA_ERROR_INVALID_VALUE, message));
         }
+        self.release(what, address, stream);
+        Ok(())
+    }
+
+    pub(super) fn release(&mut self, what: &str, address: u64, stream: Option<Id>) {
         let op = match stream {
             Some(stream) => self.enqueue(stream, what, Work::Free(address)),
             None => self.host_op(what),
@@ -162,15 +143,21 @@ impl World {
             self.find(FindingKind::UseAfterFree, super::touch::FOUND, message);
         }
         self.mark_freed(address, &op, stream.is_none());
-        Ok(())
     }
 
     pub(super) fn mark_freed(&mut self, address: u64, op: &Arc<Op>, at_once: bool) {
         let memory = &mut self.memory;
         let Some(allocation) = memory.allocations.get_mut(&address) else { return };
+        if allocation.is_registered() {
+            // It is ordinary memory again.
+            return drop(memory.allocations.remove(&address));
+        }
         allocation.freed_by = Some(op.clone());
-        *memory.used.entry(account(allocation.kind, allocation.device)).or_default() -=
-            allocation.len;
+        let Allocation { kind, device, len, .. } = *allocation;
+        match kind {
+            Kind::Pooled(pool) => _ = self.pools.entry(pool).and_modify(|p| p.give_back(len, op)),
+            _ => *memory.used.entry(account(kind, device)).or_default() -= len,
+        }
         if allocation.kind == Kind::Pinned {
             memory.quarantine.push_back((address, op.sequence));
             memory.quarantined_bytes += allocation.len;

@@ -6,7 +6,9 @@ mod events;
 mod memory;
 mod modules;
 mod order;
+mod pools;
 mod ranges;
+mod registered;
 mod streams;
 mod touch;
 mod work;
@@ -58,6 +60,7 @@ pub(crate) struct World {
     modules: BTreeMap<Id, modules::Module>,
     functions: BTreeMap<Id, modules::Function>,
     memory: memory::Memory,
+    pools: BTreeMap<Id, pools::Pool>,
 }
 
 pub(crate) struct Injection {
@@ -165,6 +168,7 @@ impl World {
             modules: BTreeMap::new(),
             functions: BTreeMap::new(),
             memory: memory::Memory::default(),
+            pools: BTreeMap::new(),
         })))
     }
 
@@ -198,10 +202,12 @@ impl World {
         let named = |what: &str, id: &Id| format!("{what} {}", short(*id));
         let streams = self.streams.iter().filter(|(_, queue)| queue.is_users());
         let modules = self.modules.iter().filter(|(_, module)| module.is_users());
+        let pools = self.pools.iter().filter(|(_, pool)| pool.is_users());
         (self.users_contexts().map(|id| named("context", &id)))
             .chain(streams.map(|(id, _)| named("stream", id)))
             .chain(self.events.keys().map(|id| named("event", id)))
             .chain(modules.map(|(id, _)| named("module", id)))
+            .chain(pools.map(|(id, _)| named("pool", id)))
             .chain(self.memory.alive())
             .collect()
     }

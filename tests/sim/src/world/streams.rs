@@ -210,6 +210,7 @@ impl World {
                 self.streams.remove(id);
             }
         }
+        self.release_pools();
     }
 
     /// One query of `clock`, by something that has been refused `polls` times in a row.

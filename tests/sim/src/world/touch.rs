@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use cuda_sys::driver::{CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_ILLEGAL_STATE, CUresult};
 
-use super::World;
 use super::allocation::{Allocation, Kind, Record};
 use super::order::Op;
 use super::ranges::Ranges;
+use super::{Id, World};
 use crate::FindingKind;
 use crate::exec::{Device, Fault, Touch};
 
@@ -20,8 +20,8 @@ const TICK_NANOSECONDS: u64 = 100_000;
 pub(super) struct Toucher<'a> {
     world: &'a mut World,
     op: &'a Arc<Op>,
-    /// For a kernel, the devices whose memory it can reach. A copy reaches all.
-    devices: Option<Vec<usize>>,
+    /// For a kernel, its context, which bounds what it can reach. A copy reaches all.
+    context: Option<Id>,
     /// Taken out of the world until the end, which makes them quick to find.
     open: Vec<Open>,
 }
@@ -34,8 +34,8 @@ struct Open {
 }
 
 impl<'a> Toucher<'a> {
-    pub(super) fn new(world: &'a mut World, op: &'a Arc<Op>, devices: Option<Vec<usize>>) -> Self {
-        Self { world, op, devices, open: Vec::new() }
+    pub(super) fn new(world: &'a mut World, op: &'a Arc<Op>, context: Option<Id>) -> Self {
+        Self { world, op, context, open: Vec::new() }
     }
 
     fn near(&self, address: u64) -> Option<&Allocation> {
@@ -76,16 +76,14 @@ impl<'a> Toucher<'a> {
                 format!("and nothing orders that before {free}"),
             );
         }
-        if allocation.kind != Kind::Pinned
-            && self.devices.as_ref().is_some_and(|own| !own.contains(&allocation.device))
-        {
+        if self.context.is_some_and(|context| !self.world.reaches(context, allocation)) {
             return fault(
                 FindingKind::OutOfBounds,
                 format!("on device {}, without peer access", allocation.device),
             );
         }
         let start = allocation.address;
-        if allocation.kind == Kind::Pooled && !self.op.follows(&allocation.made_by) {
+        if matches!(allocation.kind, Kind::Pooled(_)) && !self.op.follows(&allocation.made_by) {
             let message = format!(
                 "{} uses {allocation}, and nothing orders that after {}",
                 self.op, allocation.made_by

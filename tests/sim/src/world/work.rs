@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{ptr, slice};
 
-use cuda_sys::driver::CUDA_ERROR_ILLEGAL_ADDRESS;
+use cuda_sys::driver::{CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_NOT_SUPPORTED};
 
 use super::order::Op;
 use super::touch::Toucher;
-use super::{Id, Kind, Result, World, invalid};
+use super::{Id, Kind, Result, World, fail, invalid};
 use crate::FindingKind;
 use crate::exec::{Device, Fault, Launch, Touch};
 
@@ -21,6 +21,12 @@ pub(super) enum Work {
         to: u64,
         from: u64,
         len: usize,
+    },
+    /// The address of each row, at both ends.
+    CopyRows {
+        to: Vec<u64>,
+        from: Vec<u64>,
+        width: usize,
     },
     /// From ordinary host memory, which was read when the copy was queued.
     Store {
@@ -90,6 +96,25 @@ impl World {
         Ok(kinds.contains(&Some(Kind::Pinned)))
     }
 
+    /// Queues a copy of rows, whose addresses ascend.
+    pub(crate) fn copy_rows(
+        &mut self,
+        what: &str,
+        stream: Id,
+        [to, from]: [Vec<u64>; 2],
+        width: usize,
+    ) -> Result {
+        for rows in [&to, &from] {
+            let span = (rows[rows.len() - 1] - rows[0]) as usize + width;
+            if self.check_span(what, rows[0], span)?.is_none() {
+                let why = "the simulator copies rows only within device and pinned memory";
+                return fail(CUDA_ERROR_NOT_SUPPORTED, why);
+            }
+        }
+        self.enqueue(stream, what, Work::CopyRows { to, from, width });
+        Ok(())
+    }
+
     pub(crate) fn fill(
         &mut self,
         what: &str,
@@ -138,6 +163,13 @@ impl World {
                 let bytes = memory.bytes(from, len, Touch::Read)?.to_vec();
                 memory.bytes(to, len, Touch::Write)?.copy_from_slice(&bytes);
             }
+            Work::CopyRows { to, from, width } => {
+                let mut memory = Toucher::new(self, op, None);
+                for (to, from) in to.into_iter().zip(from) {
+                    let bytes = memory.bytes(from, width, Touch::Read)?.to_vec();
+                    memory.bytes(to, width, Touch::Write)?.copy_from_slice(&bytes);
+                }
+            }
             Work::Store { to, bytes } => {
                 Toucher::new(self, op, None)
                     .bytes(to, bytes.len(), Touch::Write)?
@@ -168,8 +200,7 @@ impl World {
                         message,
                     ));
                 };
-                let devices = self.reachable_devices(context);
-                launch.run(&program, &mut Toucher::new(self, op, Some(devices)))?;
+                launch.run(&program, &mut Toucher::new(self, op, Some(context)))?;
             }
         }
         Ok(())

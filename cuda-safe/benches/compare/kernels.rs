@@ -2,8 +2,9 @@
 
 use std::time::Instant;
 
+use anyhow::Result;
 use cuda_safe::sys::driver::cuMemcpyDtoDAsync;
-use cuda_safe::{Buffer, Result, Stream, check};
+use cuda_safe::{Buffer, Stream, check};
 
 use crate::race::{Races, Side, Work};
 
@@ -16,15 +17,17 @@ pub(crate) fn run(races: &mut Races, stream: &Stream) -> Result<()> {
     let (from, to) = (x.as_raw(), y.as_raw());
     // `passes` is how many times the kernel moves that many bytes. The copy does so twice.
     let mut race =
-        |name: &str, passes: u32, kernel: &mut dyn FnMut(&mut Buffer<f32>) -> Result<()>| {
-            races.run(name, Work::Bytes(passes as usize * BYTES), |side| {
+        |name: &str,
+         passes: u32,
+         kernel: &mut dyn FnMut(&mut Buffer<f32>) -> cuda_safe::Result<()>| {
+            races.run(name, Work::Bytes(passes as usize * BYTES), &Side::TWO, |side| {
                 let began = Instant::now();
                 match side {
                     // SAFETY: both ends have that size, and the turn waits for the copy.
                     Side::Raw => unsafe {
                         check!(cuMemcpyDtoDAsync(to, from, BYTES, stream.as_raw()))?
                     },
-                    Side::Safe => kernel(&mut y)?,
+                    _ => kernel(&mut y)?,
                 }
                 stream.synchronize()?;
                 Ok(if side == Side::Raw { began.elapsed() * passes / 2 } else { began.elapsed() })

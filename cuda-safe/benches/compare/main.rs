@@ -1,0 +1,71 @@
+//! Times cuda-safe beside the raw driver and cudarc, and closes with one table of ratios.
+#![allow(unsafe_code)]
+
+mod allocations;
+mod batches;
+mod chart;
+mod copies;
+mod first;
+mod footprint;
+mod host;
+mod kernels;
+mod launches;
+mod pipelines;
+mod race;
+mod slices;
+mod table;
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result};
+use cuda_safe::{Context, Stream};
+use cudarc::driver::{CudaContext, CudaStream};
+
+use self::race::Races;
+
+/// A stream for each library, in the one primary context. The raw calls use ours.
+struct Streams {
+    ours: Stream,
+    theirs: Arc<CudaStream>,
+}
+
+fn main() -> ExitCode {
+    run().map_or_else(
+        |error| {
+            eprintln!("{error:#}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+fn run() -> Result<()> {
+    let ctx = Context::primary(0).context("The benchmarks need a working NVIDIA GPU")?;
+    let ours = ctx.new_stream()?;
+    if first::serve(&ours)? {
+        return Ok(());
+    }
+    let streams = Streams { ours, theirs: CudaContext::new(0)?.new_stream()? };
+    let (mut races, card) = (Races::new(), ctx.device().name()?);
+    // First, since it reads the process's peak memory.
+    let footprint = footprint::run(&mut races, &streams.ours)?;
+    first::run(&mut races);
+    launches::run(&mut races, &streams)?;
+    allocations::run(&mut races, &streams);
+    pipelines::run(&mut races, &ctx)?;
+    kernels::run(&mut races, &streams.ours)?;
+    copies::run(&mut races, &streams)?;
+    batches::run(&mut races, &streams)?;
+    // Last, since it gives up all but two cores.
+    slices::run(&mut races, &streams, &card)?;
+    table::print(&races.outcomes, &card);
+    footprint.iter().for_each(|line| println!("\n{line}"));
+    Ok(())
+}
+
+fn random_bytes(len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::fill(&mut bytes);
+    bytes
+}

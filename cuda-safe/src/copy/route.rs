@@ -1,0 +1,97 @@
+//! Copies from device memory to device memory.
+#![allow(unsafe_code)]
+
+use super::check_lengths;
+use crate::check::driver;
+use crate::memory::Region;
+use crate::order::Access;
+use crate::{Context, Error, Memory, MemoryMut, Result, Stream, staging};
+
+/// The way that a copy takes from device memory to device memory. None makes the host wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Route {
+    /// Within one device, whatever the contexts.
+    Native,
+    /// Straight from one context to another: between devices with peer access, or on one device.
+    Peer,
+    /// Down to pinned host memory and up again, in chunks, with both links busy at once. It works
+    /// between any two devices.
+    Host,
+}
+
+impl Context {
+    /// The route that [`Stream::copy`] takes from this context's buffers to `dst`'s.
+    #[inline]
+    #[track_caller]
+    pub fn route_to(&self, dst: &Self) -> Result<Route> {
+        if self.device() == dst.device() {
+            return Ok(Route::Native);
+        }
+        let peers = self.could_reach(dst)? && dst.could_reach(self)?;
+        Ok(if peers { Route::Peer } else { Route::Host })
+    }
+}
+
+impl Stream {
+    /// As [`copy`](Self::copy) between two pieces of device memory, by a route of your choice.
+    /// It fails if their devices do not have that route.
+    #[doc(alias("cuMemcpyPeerAsync", "cudaMemcpyPeerAsync", "hipMemcpyPeerAsync"))]
+    #[track_caller]
+    pub fn copy_by<S, D>(&self, route: Route, src: &S, dst: &mut D) -> Result<()>
+    where
+        S: Memory,
+        D: MemoryMut<Item = S::Item>,
+    {
+        let (src, dst) = (src.view(), dst.view_mut());
+        check_lengths(&src, &dst)?;
+        let (src, dst) = (src.region, dst.0.region);
+        if src.is_pinned() || dst.is_pinned() {
+            return Err(Error::invalid("only a copy within device memory has a route to choose"));
+        }
+        let best = src.context().route_to(dst.context())?;
+        if !(route == best || route == Route::Host || best == Route::Native) {
+            let [from, to] = [src, dst].map(|end| end.context().device().index());
+            return Err(Error::invalid(format!(
+                "there is no {route:?} route from device {from} to device {to}; the best is {best:?}"
+            )));
+        }
+        if src.bytes == 0 { Ok(()) } else { self.copy_on_devices(route, src, dst) }
+    }
+
+    #[track_caller]
+    pub(super) fn copy_on_devices(
+        &self,
+        route: Route,
+        src: Region<'_>,
+        dst: Region<'_>,
+    ) -> Result<()> {
+        let (from_ctx, to_ctx) = (src.context(), dst.context());
+        let through_host = match route {
+            Route::Native => false,
+            Route::Peer if from_ctx.device() == to_ctx.device() => false,
+            // A device takes only so many peers, which shows only now.
+            Route::Peer => !(from_ctx.try_to_reach(to_ctx)? && to_ctx.try_to_reach(from_ctx)?),
+            Route::Host => true,
+        };
+        // With no pinned memory of ours, the peer call has the driver go through its own.
+        if through_host && self.context().scope(|| staging::relay(self, src, dst))? {
+            return Ok(());
+        }
+        let (to, from, bytes, raw) = (dst.address(), src.address(), src.bytes, self.as_raw());
+        // SAFETY: the regions are live, of one size and disjoint, and stay so until the copy has run.
+        self.submit(from_any_context(src, dst), &[], || unsafe {
+            if route == Route::Native {
+                driver!(cuMemcpyDtoDAsync(to, from, bytes, raw))
+            } else {
+                driver!(cuMemcpyPeerAsync(to, to_ctx.as_raw(), from, from_ctx.as_raw(), bytes, raw))
+            }
+        })
+    }
+}
+
+/// The accesses of a copy within device memory, which any stream may make.
+#[inline]
+pub(super) fn from_any_context<'a>(src: Region<'a>, dst: Region<'a>) -> [Option<Access<'a>>; 2] {
+    [src.access(false), dst.access(true)].map(|access| Some(Access { home: None, ..access? }))
+}

@@ -1,0 +1,230 @@
+//! Copies between windows. Below the public call, every window counts bytes.
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::ptr;
+
+use cuda_sys::driver::{
+    CU_MEMORYTYPE_DEVICE, CU_MEMORYTYPE_HOST, CUDA_MEMCPY3D, CUDA_MEMCPY3D_PEER, CUmemorytype,
+};
+
+use super::ends::End;
+use super::route::from_any_context;
+use super::{Window, len_of};
+use crate::check::driver;
+use crate::memory::Region;
+use crate::ownership::Handle;
+use crate::staging::{Direction, Runs, Transfer};
+use crate::{Destination, Error, Memory, Result, Source, Stream};
+
+/// Bounds the temporary device memory.
+const BAND_BYTES: usize = 64 << 20;
+
+/// The driver takes no larger pitch.
+const MOST_PITCH: usize = i32::MAX as usize;
+
+impl Stream {
+    /// Copies the elements of `src` in the window `from` to those of `dst` in `to`, and leaves the
+    /// rest alone. It takes the same kinds of memory as [`copy`](Self::copy), and returns when that
+    /// would. It fails if the extents differ, or a window reaches past the end of its memory.
+    #[doc(alias("cuMemcpy2DAsync", "cuMemcpy3DAsync", "cudaMemcpy2DAsync", "cudaMemcpy3DAsync"))]
+    #[doc(alias("cudaMemcpy2D", "cudaMemcpy3D", "hipMemcpy2DAsync", "hipMemcpy3DAsync"))]
+    #[track_caller]
+    pub fn copy_window<S, D>(&self, src: &S, from: Window, dst: &mut D, to: Window) -> Result<()>
+    where
+        S: Source + ?Sized,
+        D: Destination<Item = S::Item> + ?Sized,
+    {
+        if from.extent() != to.extent() {
+            let (from, to) = (from.extent(), to.extent());
+            return Err(Error::invalid(format!("cannot copy a window of {from:?} into {to:?}")));
+        }
+        for (name, window, len) in [("source", from, len_of(src)), ("destination", to, len_of(dst))]
+        {
+            let end = window.span().end;
+            if end > len {
+                return Err(Error::invalid(format!(
+                    "the window needs {end} elements, and the {name} has {len}"
+                )));
+            }
+        }
+        let element = size_of::<S::Item>();
+        if from.count() == 0 || element == 0 {
+            return Ok(());
+        }
+        let (from, to) = (from.in_bytes(element), to.in_bytes(element));
+        match within_reach(src.reading().into(), dst.writing().into(), from, to)? {
+            [End::Tracked(src), End::Tracked(dst)] => self.copy_strided(src, from, dst, to),
+            // SAFETY: the plain end is borrowed, exclusively if it is written, and holds its window.
+            [End::Plain(start), End::Tracked(dst)] => unsafe {
+                self.stage_window(Direction::Up, Rows { start, window: from }, dst, to)
+            },
+            // SAFETY: as above.
+            [End::Tracked(src), End::Plain(start)] => unsafe {
+                self.stage_window(Direction::Down, Rows { start, window: to }, src, from)
+            },
+            [End::Plain(src), End::Plain(dst)] => {
+                let [width, height, depth] = from.extent();
+                for row in 0..height * depth {
+                    // SAFETY: as above, and the GPU has finished with a pinned end.
+                    unsafe {
+                        let src = src.0.add(from.start_of_row(row));
+                        ptr::copy_nonoverlapping(src, dst.0.add(to.start_of_row(row)), width);
+                    }
+                }
+                Ok(())
+            }
+        }
+    }
+
+    /// The rows cross the bus packed, since a narrow row would cost a transfer of its own.
+    ///
+    /// # Safety
+    ///
+    /// The rows must be as [`Transfer::new`] asks.
+    #[track_caller]
+    unsafe fn stage_window(
+        &self,
+        direction: Direction,
+        rows: Rows,
+        device: Region<'_>,
+        window: Window,
+    ) -> Result<()> {
+        if !window.has_gaps() {
+            // SAFETY: the caller's promise.
+            return unsafe { Transfer::new(self, direction, &rows, spanned(device, window)) }.run();
+        }
+        for (origin, extent) in bands(window.extent()) {
+            let rows = Rows { window: rows.window.unchecked_part(origin, extent), ..rows };
+            let (band, dense) = (window.unchecked_part(origin, extent), Window::new(extent)?);
+            // SAFETY: the caller's promise, and all of the temporary is written before it is read.
+            unsafe {
+                if !band.has_gaps() {
+                    self.stage_window(direction, rows, device, band)?;
+                    continue;
+                }
+                let temporary = self.uninit::<u8>(dense.count())?;
+                let packed = temporary.view().region;
+                if direction == Direction::Down {
+                    self.copy_strided(device, band, packed, dense)?;
+                }
+                Transfer::new(self, direction, &rows, packed).run()?;
+                if direction == Direction::Up {
+                    self.copy_strided(packed, dense, device, band)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[track_caller]
+    fn copy_strided(
+        &self,
+        src: Region<'_>,
+        from: Window,
+        dst: Region<'_>,
+        to: Window,
+    ) -> Result<()> {
+        let [width, height, depth] = from.extent();
+        if !from.has_gaps() && !to.has_gaps() {
+            return self.copy_tracked(spanned(src, from), spanned(dst, to));
+        }
+        if from.row_pitch().max(to.row_pitch()) > MOST_PITCH {
+            for row in 0..height * depth {
+                let (from, to) = (from.start_of_row(row), to.start_of_row(row));
+                self.copy_tracked(src.part(from, width), dst.part(to, width))?;
+            }
+            return Ok(());
+        }
+
+        let (src, dst) = (spanned(src, from), spanned(dst, to));
+        macro_rules! describe {
+            ($ty:ident { $($field:ident: $value:expr),* }) => {
+                $ty {
+                    srcMemoryType: memory_type(src),
+                    srcHost: src.host(),
+                    srcDevice: src.address(),
+                    srcPitch: from.row_pitch(),
+                    srcHeight: from.rows_per_plane(),
+                    dstMemoryType: memory_type(dst),
+                    dstHost: dst.host(),
+                    dstDevice: dst.address(),
+                    dstPitch: to.row_pitch(),
+                    dstHeight: to.rows_per_plane(),
+                    WidthInBytes: width,
+                    Height: height,
+                    Depth: depth,
+                    $($field: $value,)*
+                    ..Default::default()
+                }
+            };
+        }
+        let (raw, contexts) = (self.as_raw(), [src.context(), dst.context()]);
+        if src.is_pinned() || dst.is_pinned() || contexts == [self.context(); 2] {
+            let copy = describe!(CUDA_MEMCPY3D {});
+            // SAFETY: each window lies in its region, and those are tracked and disjoint.
+            return self.submit([src.access(false), dst.access(true)], &[], || unsafe {
+                driver!(cuMemcpy3DAsync(&copy, raw))
+            });
+        }
+        let [from_ctx, to_ctx] = contexts.map(|ctx| ctx.as_raw());
+        let copy = describe!(CUDA_MEMCPY3D_PEER { srcContext: from_ctx, dstContext: to_ctx });
+        // SAFETY: as above.
+        self.submit(from_any_context(src, dst), &[], || unsafe {
+            driver!(cuMemcpy3DPeerAsync(&copy, raw))
+        })
+    }
+}
+
+/// Between a plain end and a pinned one the host does the work, so it waits and treats both as plain.
+#[track_caller]
+fn within_reach<'a>(src: End<'a>, dst: End<'a>, from: Window, to: Window) -> Result<[End<'a>; 2]> {
+    let on_host = |region: Region<'a>| End::Plain(Handle(region.host().cast()));
+    match (src, dst) {
+        (End::Plain(_), End::Tracked(pinned)) if pinned.is_pinned() => {
+            spanned(pinned, to).wait_on_host(true).map(|()| [src, on_host(pinned)])
+        }
+        (End::Tracked(pinned), End::Plain(_)) if pinned.is_pinned() => {
+            spanned(pinned, from).wait_on_host(false).map(|()| [on_host(pinned), dst])
+        }
+        _ => Ok([src, dst]),
+    }
+}
+
+fn spanned(region: Region<'_>, window: Window) -> Region<'_> {
+    region.part(window.offset(), window.span().len())
+}
+
+fn memory_type(region: Region<'_>) -> CUmemorytype {
+    if region.is_pinned() { CU_MEMORYTYPE_HOST } else { CU_MEMORYTYPE_DEVICE }
+}
+
+/// Cuts a box into origins and extents: whole planes if they fit in a band, or else whole rows.
+fn bands([width, height, depth]: [usize; 3]) -> impl Iterator<Item = ([usize; 3], [usize; 3])> {
+    let rows = (BAND_BYTES / width).clamp(1, height);
+    let planes = (BAND_BYTES / (width * height)).clamp(1, depth);
+    (0..depth).step_by(planes).flat_map(move |z| {
+        let band =
+            move |y: usize| ([0, y, z], [width, rows.min(height - y), planes.min(depth - z)]);
+        (0..height).step_by(rows).map(band)
+    })
+}
+
+/// A window of plain memory, whose rows are laid one after another on the device.
+#[derive(Clone, Copy)]
+struct Rows {
+    start: Handle<*mut u8>,
+    window: Window,
+}
+
+impl Runs for Rows {
+    fn each(&self, range: Range<usize>, visit: &mut dyn FnMut(Range<usize>, *mut u8)) {
+        let window = self.window;
+        let width = if window.has_gaps() { window.extent()[0] } else { window.count() };
+        for row in range.start / width..range.end.div_ceil(width) {
+            let cut = range.start.max(row * width)..range.end.min((row + 1) * width);
+            let index = window.start_of_row(row) + cut.start - row * width;
+            visit(cut, self.start.0.wrapping_add(index));
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! Memory pools, as users see them.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use cuda_sys::driver::{self, CUmemoryPool};
+
+use super::pools::RawPool;
+use crate::ownership::Ownership;
+use crate::{Buffer, Context, Error, Result, Stream};
+
+/// Device memory that is kept for reuse, so that allocating takes microseconds. A clone is the
+/// same pool.
+///
+/// Each context has [one](Context::pool) that all its allocations use unless they name another.
+/// The process's default pool, which other libraries share, is left alone. When the device is
+/// full, every pool of this crate gives back what it is not using, and the allocation is tried
+/// again. A pool lives as long as any buffer from it.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// let ctx = cuda_safe::Context::primary(0)?;
+/// let (stream, pool) = (ctx.new_stream()?, ctx.new_pool()?);
+/// drop(stream.zeros_in::<f32>(&pool, 1 << 20)?);
+/// assert!(pool.usage()?.reserved >= 4 << 20);
+/// pool.trim(0)?;
+/// assert_eq!(pool.usage()?.reserved, 0);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
+#[doc(alias("cuMemPoolDestroy", "cudaMemPool_t", "hipMemPool_t"))]
+#[derive(Clone)]
+pub struct Pool {
+    raw: Arc<RawPool>,
+    ctx: Context,
+}
+
+/// What a [`Pool`] holds, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PoolUsage {
+    /// Taken from the device, in use or not.
+    pub reserved: usize,
+    /// In live buffers.
+    pub used: usize,
+    /// The most that `reserved` has been.
+    pub peak_reserved: usize,
+    /// The most that `used` has been.
+    pub peak_used: usize,
+}
+
+impl Context {
+    /// The pool that [`Stream::zeros`] and the like use. It fails on a device without pools.
+    #[track_caller]
+    pub fn pool(&self) -> Result<Pool> {
+        self.check_pools()?;
+        Ok(Pool {
+            raw: self.scope(|| self.0.pools.own(self.device()).cloned())?,
+            ctx: self.clone(),
+        })
+    }
+
+    /// Creates an empty pool. It fails on a device without pools.
+    #[doc(alias("cuMemPoolCreate", "cudaMemPoolCreate", "hipMemPoolCreate"))]
+    #[track_caller]
+    pub fn new_pool(&self) -> Result<Pool> {
+        self.check_pools()?;
+        Ok(Pool { raw: self.scope(|| self.0.pools.create(self.device()))?, ctx: self.clone() })
+    }
+
+    #[track_caller]
+    fn check_pools(&self) -> Result<()> {
+        if self.0.has_pools {
+            Ok(())
+        } else {
+            Err(Error::invalid("the device has no memory pools"))
+        }
+    }
+}
+
+impl Stream {
+    /// As [`zeros`](Self::zeros), from a pool of this stream's context.
+    #[doc(alias("cuMemAllocFromPoolAsync", "cudaMallocFromPoolAsync", "hipMallocFromPoolAsync"))]
+    #[track_caller]
+    pub fn zeros_in<T: Pod>(&self, pool: &Pool, len: usize) -> Result<Buffer<T>> {
+        // SAFETY: every element is written before the buffer is handed out.
+        let mut buffer = unsafe { self.uninit_in(pool, len)? };
+        self.fill(&mut buffer, T::zeroed())?;
+        Ok(buffer)
+    }
+
+    /// As [`uninit`](Self::uninit), from a pool of this stream's context.
+    ///
+    /// # Safety
+    ///
+    /// No element may be read, by a kernel or by a copy, before it has been written.
+    #[track_caller]
+    pub unsafe fn uninit_in<T: Pod>(&self, pool: &Pool, len: usize) -> Result<Buffer<T>> {
+        if pool.ctx != *self.context() {
+            return Err(Error::invalid("the pool belongs to another context than the stream"));
+        }
+        Buffer::allocate(self, Some(&pool.raw), len)
+    }
+}
+
+impl Pool {
+    /// The context that it belongs to.
+    pub fn context(&self) -> &Context {
+        &self.ctx
+    }
+
+    /// How much it holds now, and has held. It does not wait.
+    #[doc(alias("cuMemPoolGetAttribute", "cudaMemPoolGetAttribute", "hipMemPoolGetAttribute"))]
+    #[track_caller]
+    pub fn usage(&self) -> Result<PoolUsage> {
+        self.ctx.scope(|| {
+            Ok(PoolUsage {
+                reserved: self.raw.bytes(driver::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?,
+                used: self.raw.bytes(driver::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?,
+                peak_reserved: self.raw.bytes(driver::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH)?,
+                peak_used: self.raw.bytes(driver::CU_MEMPOOL_ATTR_USED_MEM_HIGH)?,
+            })
+        })
+    }
+
+    /// Gives unused memory back to the device, until about `keep` bytes are reserved.
+    ///
+    /// It first waits for the context, since a dropped buffer is freed in stream order.
+    #[doc(alias("cuMemPoolTrimTo", "cudaMemPoolTrimTo", "hipMemPoolTrimTo"))]
+    #[track_caller]
+    pub fn trim(&self, keep: usize) -> Result<()> {
+        self.ctx.synchronize()?;
+        self.ctx.scope(|| self.raw.trim(keep))
+    }
+
+    /// How much may stay reserved when the host waits for the GPU. It starts as `usize::MAX`.
+    #[track_caller]
+    pub fn release_threshold(&self) -> Result<usize> {
+        self.ctx.scope(|| self.raw.bytes(driver::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD))
+    }
+
+    /// Has each wait for the GPU give unused memory back, while more than `bytes` are reserved.
+    #[doc(alias("cuMemPoolSetAttribute", "cudaMemPoolSetAttribute", "hipMemPoolSetAttribute"))]
+    #[track_caller]
+    pub fn set_release_threshold(&self, bytes: usize) -> Result<()> {
+        self.ctx.scope(|| self.raw.set_release_threshold(bytes))
+    }
+
+    /// The driver's handle, which is valid while this pool lives.
+    pub fn as_raw(&self) -> CUmemoryPool {
+        self.raw.as_raw()
+    }
+
+    /// Gives up ownership. Do not destroy the handle while a clone, or a buffer from one, is
+    /// alive; nor, if it is a context's own pool, while the context is.
+    pub fn into_raw(self) -> Result<CUmemoryPool> {
+        self.raw.ownership.disown();
+        Ok(self.as_raw())
+    }
+
+    /// Takes ownership of a pool. Its settings stay as they are.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be a pool of memory on `ctx`'s device that nobody else will destroy.
+    #[track_caller]
+    pub unsafe fn from_raw(ctx: &Context, raw: CUmemoryPool) -> Result<Self> {
+        Self::adopt(ctx, raw, Ownership::owned())
+    }
+
+    /// Uses a pool that something else owns, such as the default one, and holds `owner` for as
+    /// long as it is needed. It is trimmed only on request.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be a pool of memory on `ctx`'s device that stays live until `owner` is dropped.
+    #[track_caller]
+    pub unsafe fn borrow_raw(
+        ctx: &Context,
+        raw: CUmemoryPool,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<Self> {
+        Self::adopt(ctx, raw, Ownership::borrowed(owner))
+    }
+
+    #[track_caller]
+    fn adopt(ctx: &Context, raw: CUmemoryPool, ownership: Ownership) -> Result<Self> {
+        if raw.is_null() {
+            return Err(Error::invalid("the pool handle is null"));
+        }
+        let raw = ctx.scope(|| ctx.0.pools.add(RawPool::wrap(raw, ctx.device(), ownership)))?;
+        Ok(Self { raw, ctx: ctx.clone() })
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Pool").field(&self.as_raw()).finish()
+    }
+}

@@ -1,0 +1,155 @@
+//! One piece of pinned memory for staging. Every call needs its context current.
+#![allow(unsafe_code)]
+
+use std::mem::ManuallyDrop;
+use std::ptr;
+
+use cuda_sys::driver::{
+    CU_MEMHOSTALLOC_PORTABLE, CU_MEMHOSTREGISTER_PORTABLE, CUevent, CUstream, cuEventQuery,
+};
+
+use super::pages::Mapping;
+use crate::check::{driver, ready};
+use crate::drop_hook::report;
+use crate::order::create_event;
+use crate::ownership::Handle;
+use crate::{Result, Stream};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Size {
+    Small,
+    /// Enough that the gap between two transfers is a few percent of each.
+    Large,
+}
+
+impl Size {
+    pub(super) const fn bytes(self) -> usize {
+        match self {
+            Self::Small => 256 << 10,
+            Self::Large => 4 << 20,
+        }
+    }
+}
+
+/// Pinned memory, and what the GPU may still be doing with it. Dropping one leaks it.
+pub(super) struct Block {
+    memory: Handle<*mut u8>,
+    /// Present if the memory is registered, and not the driver's own.
+    mapping: Option<ManuallyDrop<Mapping>>,
+    pub(super) size: Size,
+    event: Handle<CUevent>,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Idle,
+    /// Transfers are queued on the stream, and the event does not cover them yet.
+    Queued(Handle<CUstream>),
+    /// The event follows its last transfer, which was on this stream.
+    Fenced(Handle<CUstream>),
+}
+
+impl Block {
+    /// `None` if the memory cannot be pinned.
+    pub(super) fn new(size: Size) -> Result<Option<Self>> {
+        let event = create_event()?;
+        match pin(size) {
+            Ok((memory, mapping)) => {
+                let (memory, mapping) = (Handle(memory), mapping.map(ManuallyDrop::new));
+                Ok(Some(Self { memory, mapping, size, event, state: State::Idle }))
+            }
+            Err(error) => {
+                // SAFETY: the event was never shared.
+                report(unsafe { driver!(cuEventDestroy(event.0)) });
+                if error.is_fatal() { Err(error) } else { Ok(None) }
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn start(&self) -> *mut u8 {
+        self.memory.0
+    }
+
+    /// Notes that a transfer is about to be queued on `stream`, the only one that may be using it.
+    #[inline]
+    pub(super) fn lend(&mut self, stream: &Stream) {
+        self.state = State::Queued(Handle(stream.as_raw()));
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.state == State::Idle
+    }
+
+    pub(super) fn is_fenced_on(&self, stream: &Stream) -> bool {
+        self.state == State::Fenced(Handle(stream.as_raw()))
+    }
+
+    /// # Safety
+    ///
+    /// The host must have seen its last transfer finish.
+    pub(super) unsafe fn set_idle(&mut self) {
+        self.state = State::Idle;
+    }
+
+    /// Puts the event behind the transfers queued so far.
+    pub(super) fn fence(&mut self) -> Result<()> {
+        if let State::Queued(stream) = self.state {
+            // SAFETY: a block is fenced or leaked before its stream is destroyed.
+            unsafe { driver!(cuEventRecord(self.event.0, stream.0))? };
+            self.state = State::Fenced(stream);
+        }
+        Ok(())
+    }
+
+    /// Blocks until no transfer uses it.
+    pub(super) fn wait(&mut self) -> Result<()> {
+        self.fence()?;
+        if !self.is_idle() {
+            // SAFETY: the block owns the event.
+            unsafe { driver!(cuEventSynchronize(self.event.0))? };
+            self.state = State::Idle;
+        }
+        Ok(())
+    }
+
+    /// Whether no transfer uses it.
+    pub(super) fn poll(&mut self) -> Result<bool> {
+        self.fence()?;
+        // SAFETY: the block owns the event.
+        if !self.is_idle() && ready(unsafe { cuEventQuery(self.event.0) }, "cuEventQuery")? {
+            self.state = State::Idle;
+        }
+        Ok(self.is_idle())
+    }
+
+    pub(super) fn free(mut self) -> Result<()> {
+        self.wait()?;
+        // SAFETY: the block owns both, and no transfer uses them.
+        unsafe {
+            let freed = match self.mapping {
+                Some(mapping) => driver!(cuMemHostUnregister(self.memory.0.cast()))
+                    .map(|()| drop(ManuallyDrop::into_inner(mapping))),
+                None => driver!(cuMemFreeHost(self.memory.0.cast())),
+            };
+            freed.and(driver!(cuEventDestroy(self.event.0)))
+        }
+    }
+}
+
+/// Registering huge pages takes less than half the time of the driver's own allocation.
+fn pin(size: Size) -> Result<(*mut u8, Option<Mapping>)> {
+    let len = size.bytes();
+    if size == Size::Large
+        && let Some(mapping) = Mapping::new(len)
+        // SAFETY: the mapping is that long, and is unmapped only once it has been unregistered.
+        && unsafe { driver!(cuMemHostRegister(mapping.start().cast(), len, CU_MEMHOSTREGISTER_PORTABLE)) }.is_ok()
+    {
+        return Ok((mapping.start(), Some(mapping)));
+    }
+    let mut memory = ptr::null_mut();
+    // SAFETY: `memory` is a valid output.
+    unsafe { driver!(cuMemHostAlloc(&mut memory, len, CU_MEMHOSTALLOC_PORTABLE))? };
+    Ok((memory.cast(), None))
+}

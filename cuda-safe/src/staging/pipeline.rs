@@ -1,0 +1,122 @@
+//! The calling thread's loop, which passes blocks between the crew and the GPU.
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use super::block::Block;
+use super::crew::Crew;
+use super::lease::{Lease, Need};
+use super::plan::Plan;
+use super::{Direction, Transfer};
+use crate::Result;
+use crate::order::Marker;
+
+/// Makes the copy, unless there is no block to be had. The context must be current.
+pub(super) fn copy(transfer: &Transfer<'_>, plan: &Plan) -> Result<bool> {
+    // Made first, so that the blocks go back only when the crew has gone.
+    let mut lease = Lease::new(transfer.stream, plan.size, plan.blocks, plan.capacity);
+    let up = transfer.direction == Direction::Up;
+    if !lease.open_next(if up { Need::Idle } else { Need::ForStream })? {
+        return Ok(false);
+    }
+    let pipeline = Pipeline { transfer, plan };
+    Crew::run(transfer.host_half(), plan, |crew| {
+        if up { pipeline.upload(crew, &mut lease) } else { pipeline.download(crew, &mut lease) }
+    })?;
+    Ok(true)
+}
+
+struct Pipeline<'a> {
+    transfer: &'a Transfer<'a>,
+    plan: &'a Plan,
+}
+
+impl Pipeline<'_> {
+    /// # Safety
+    ///
+    /// The pieces must lie in `block`, and the crew must keep off them until the transfer has run.
+    unsafe fn queue(&self, pieces: Range<usize>, block: &mut Block) -> Result<()> {
+        let staged = block.start().wrapping_add(self.plan.offset_in_block(pieces.start));
+        block.lend(self.transfer.stream);
+        // SAFETY: the caller's promise, and the block now knows that the stream is using it.
+        unsafe { self.transfer.queue(self.plan.bytes(pieces), staged) }
+    }
+
+    /// The crew fills the last open block, while the first is sent as far as it is full.
+    fn upload(&self, mut crew: Crew<'_>, lease: &mut Lease<'_>) -> Result<()> {
+        let (plan, mut sent) = (self.plan, 0);
+        let fill_last = |crew: &mut Crew<'_>, lease: &Lease<'_>| {
+            let (end, last) = (plan.end_of_block(crew.allowed()), lease.open.len() - 1);
+            // SAFETY: the block was idle when it was opened, and only finished pieces are sent.
+            unsafe { crew.allow(end, lease.open[last].start()) };
+        };
+        fill_last(&mut crew, lease);
+        while sent < plan.pieces {
+            let end_of_block = plan.end_of_block(sent);
+            let filled = crew.finished().min(end_of_block);
+            let need = if lease.open.is_empty() { Need::Idle } else { Need::IfIdle };
+            if filled >= plan.end_of_transfer(Direction::Up, sent) {
+                // SAFETY: the crew has finished with them, and the block is idle before it reopens.
+                unsafe { self.queue(sent..filled, &mut lease.open[0])? };
+                sent = filled;
+                if sent == end_of_block {
+                    lease.close_first()?;
+                }
+            } else if crew.allowed() < plan.pieces
+                && crew.is_short_of_work()
+                && lease.open_next(need)?
+            {
+                fill_last(&mut crew, lease);
+            } else {
+                crew.lend_a_hand();
+            }
+        }
+        Ok(())
+    }
+
+    /// The GPU fills the last open block, while the crew empties the first.
+    fn download(&self, mut crew: Crew<'_>, lease: &mut Lease<'_>) -> Result<()> {
+        let plan = self.plan;
+        // In pieces: what has been asked for, has an open block, and has left its block for good.
+        let (mut asked, mut opened, mut closed) = (0, plan.end_of_block(0), 0);
+        let mut awaited: VecDeque<(usize, *mut u8, Marker)> = VecDeque::new();
+        while closed < plan.pieces {
+            if asked == opened && asked < plan.pieces && lease.open_next(Need::ForStream)? {
+                opened = plan.end_of_block(asked);
+            }
+            let asking = asked < opened;
+            if asking && let Some(block) = lease.open.back_mut() {
+                let end = plan.end_of_transfer(Direction::Down, asked);
+                // SAFETY: the block was empty when it was opened, and they are allowed on arrival.
+                unsafe { self.queue(asked..end, block)? };
+                awaited.push_back((end, block.start(), Marker::record(self.transfer.stream)?));
+                if asked == 0 {
+                    crew.muster();
+                }
+                asked = end;
+            }
+
+            let finished = crew.finished();
+            if finished >= plan.end_of_block(closed) {
+                // SAFETY: a piece is finished only after its transfer has been seen to end.
+                unsafe { lease.open[0].set_idle() };
+                lease.close_first()?;
+                closed = plan.end_of_block(closed);
+            } else if let Some((end, block, marker)) = awaited.front()
+                && arrived(marker, !asking && finished == crew.allowed())?
+            {
+                // SAFETY: the GPU has finished with them, and the block stays open until the crew has.
+                unsafe { crew.allow(*end, *block) };
+                awaited.pop_front();
+            } else if !asking {
+                crew.lend_a_hand();
+            }
+        }
+        Ok(())
+    }
+}
+
+fn arrived(marker: &Marker, wait: bool) -> Result<bool> {
+    if wait { marker.synchronize().map(|()| true) } else { marker.is_done() }
+}

@@ -1,0 +1,124 @@
+//! Copies of every kind, with each of their calls failing in turn.
+
+use cuda_safe::sys::driver::{CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_UNKNOWN};
+use cuda_safe::{Context, Result, Route, Stream, Version, Window};
+use cuda_sim::{Config, Machine};
+
+use crate::on;
+
+const PINNING: [&str; 2] = ["cuMemHostRegister", "cuMemHostAlloc"];
+
+/// `round_trip` must bring its first slice to its second. Returns how many calls it made.
+fn fail_each_call(
+    len: usize,
+    round_trip: impl Fn(&Stream, &Stream, &[u8], &mut [u8]) -> Result<()>,
+) -> usize {
+    let data: Vec<u8> = (0..len).map(|index| (index % 251) as u8).collect();
+    let fails = |nth: usize| {
+        let mut fired = false;
+        on(Config::new().devices(2), |machine, a, b| {
+            let (mut back, mut outcome) = (vec![0; len], Ok(()));
+            machine.fail_call(nth, CUDA_ERROR_UNKNOWN);
+            // A failure in a destructor counts too.
+            let attempt = || outcome = round_trip(a, b, &data, &mut back);
+            let mut closed = Ok(());
+            let calls = machine.calls_during(|| closed = cuda_safe::close(OnDrop(Some(attempt))));
+            fired = calls.len() >= nth;
+            let excused = fired && PINNING.contains(&calls[nth - 1].function) && back == data;
+            assert!(excused || outcome.and(closed).is_err() == fired, "call {nth} of {calls:?}");
+            // Uses up the failure, if it is still to come.
+            (calls.len()..nth).for_each(|_| _ = Version::driver());
+            back.fill(0);
+            round_trip(a, b, &data, &mut back).unwrap();
+            assert!(back == data, "call {nth}");
+        });
+        fired
+    };
+    (1..).take_while(|nth| fails(*nth)).count()
+}
+
+struct OnDrop<F: FnOnce()>(Option<F>);
+
+impl<F: FnOnce()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0.take().unwrap()();
+    }
+}
+
+#[test]
+fn a_threaded_copy_gives_an_error_and_leaves_staging_usable() {
+    assert!(fail_each_call(5 << 20, |a, b, data, back| b.copy(&a.upload(data)?, back)) > 40);
+}
+
+#[test]
+fn a_copy_through_the_host_gives_an_error_and_leaves_its_blocks_safe_to_reuse() {
+    let calls = fail_each_call(600 << 10, |a, _, data, back| {
+        // Small blocks, so that they go round.
+        a.context().set_staging(cuda_safe::StagingOptions::new().pinned_bytes(512 << 10))?;
+        let there = Context::primary(1)?.new_stream()?;
+        let (near, mut far) = (a.upload(data)?, there.zeros(data.len())?);
+        a.copy_by(Route::Host, &near, &mut far)?;
+        there.copy(&far, back)
+    });
+    assert!(calls > 100);
+}
+
+#[test]
+fn batches_windows_and_registered_memory_give_an_error() {
+    let calls = fail_each_call(64, |a, b, data, back| {
+        let (mut first, dense) = (a.zeros(64)?, Window::new([8, 8])?);
+        let (mut second, pitched) = b.pitched([8, 8])?;
+        let mut registered = a.context().register(vec![0; 64])?;
+        b.copy_batch(data.chunks(8).zip(first.chunks_mut(8)?))?;
+        a.copy_batch(first.chunks(8)?.zip(back.chunks_mut(8)))?;
+        a.copy_window(back, dense, &mut second, pitched)?;
+        b.copy_window(&second, pitched, &mut registered, dense)?;
+        a.copy(&registered.into_vec()?, back)
+    });
+    assert!(calls > 50);
+}
+
+fn refuse_pinning(machine: Machine) {
+    for (function, nth) in PINNING.iter().flat_map(|function| (1..50).map(move |n| (function, n))) {
+        machine.fail_call_to(function, nth, CUDA_ERROR_OUT_OF_MEMORY);
+    }
+}
+
+#[test]
+fn when_pinning_fails_plain_slices_still_copy_and_are_let_go_on_return() {
+    for len in [100, 40 << 20] {
+        on(Config::new(), |machine, a, b| {
+            let mut pinned = a.context().pinned::<u8>(len).unwrap();
+            let slice = pinned.write().unwrap();
+            slice.fill(1);
+            refuse_pinning(machine);
+            let buffer = a.upload(slice).unwrap();
+            slice.fill(2);
+            assert!(a.download(&buffer).unwrap() == vec![1; len]);
+            // Even a failed wait must not leave the copy in flight.
+            machine.fail_call_to("cuStreamSynchronize", 1, CUDA_ERROR_UNKNOWN);
+            assert!(b.copy(&buffer, slice).is_err());
+            assert_eq!((&slice[..100], a.context().staging_bytes()), (&[1; 100][..], 0));
+        });
+    }
+}
+
+#[test]
+fn pinning_is_tried_again_after_a_while() {
+    on(Config::new(), |machine, a, _| {
+        machine.fail_call_to("cuMemHostAlloc", 1, CUDA_ERROR_OUT_OF_MEMORY);
+        let pinned_after = |_: &usize| a.upload(&[1]).map(|_| a.context().staging_bytes()).unwrap();
+        assert_eq!((0..100).find(|copy| pinned_after(copy) > 0), Some(65));
+    });
+}
+
+#[test]
+fn registered_memory_whose_last_use_cannot_be_shown_to_have_ended_is_leaked() {
+    on(Config::new(), |machine, a, _| {
+        let mut pinned = a.context().register(vec![0_u8; 11]).unwrap();
+        a.fill(&mut pinned, 1).unwrap();
+        machine.fail_call_to("cuEventSynchronize", 1, CUDA_ERROR_UNKNOWN);
+        assert!(pinned.into_vec().is_err());
+        assert!(machine.alive().iter().any(|text| text.contains("11 bytes")));
+    });
+}
