@@ -6,7 +6,9 @@ use std::ptr;
 use anyhow::{Result, ensure};
 use cuda_safe::sys::driver::{cuEventRecord, cuMemcpyHtoDAsync, cuStreamWaitEvent};
 use cuda_safe::sys::runtime::{cudaLaunchKernel, dim3};
-use cuda_safe::{Buffer, Context, Event, EventOptions, Launch, Pinned, Stream, ViewMut, check};
+use cuda_safe::{
+    Buffer, Context, Event, EventOptions, Launch, MemoryMut, Pinned, Stream, ViewMut, check,
+};
 
 use crate::race::{Races, Side, Work, timed};
 use crate::random_bytes;
@@ -42,20 +44,22 @@ pub(crate) fn run(races: &mut Races, ctx: &Context) -> Result<()> {
     let mut pipelines = Pipelines { races, streams: &streams, source, blocks };
 
     let mut two = [streams[0].zeros(BYTES)?, streams[0].zeros(BYTES)?];
-    let views = two.iter_mut().map(|buffer| buffer.slice_mut(..)).collect::<Result<_, _>>()?;
-    pipelines.race("two buffers, upload and kernel streams", views, |_| [0, 1])?;
+    let name = "two buffers, one stream (no overlap)";
+    pipelines.race(name, two.iter_mut().map(Buffer::view_mut).collect(), |_| [0, 0])?;
+    let name = "two buffers, upload and kernel streams";
+    pipelines.race(name, two.iter_mut().map(Buffer::view_mut).collect(), |_| [0, 1])?;
     let mut one = streams[0].zeros(4 * BYTES)?;
     let name = "four chunks, a stream each";
     pipelines.race(name, one.chunks_mut(BYTES)?.collect(), |slot| [slot, slot])?;
-    let name = "four chunks, two upload and two kernel streams";
+    let name = "four chunks, 2 upload and 2 kernel streams";
     pipelines.race(name, one.chunks_mut(BYTES)?.collect(), |slot| [slot % 2, 2 + slot % 2])
 }
 
 fn balance(stream: &Stream, source: &Pinned<u8>) -> Result<u32> {
     let (mut device, mut total) = (stream.upload(source)?, stream.zeros::<u64>(1)?);
-    let (mut ratio, blocks) = (1.0, 16);
-    // The first time loads the kernel.
-    for _ in 0..2 {
+    let mut blocks = 16;
+    // The first time loads the kernel, and the rest close in.
+    for _ in 0..6 {
         let launch = Launch::new(blocks, THREADS);
         let kernel = timed(|| {
             // SAFETY: the kernel reads `BYTES` bytes and adds to one total, in whole warps.
@@ -63,9 +67,9 @@ fn balance(stream: &Stream, source: &Pinned<u8>) -> Result<u32> {
             Ok(stream.synchronize()?)
         })?;
         let copy = timed(|| Ok(stream.copy(source, &mut device).and(stream.synchronize())?))?;
-        ratio = kernel.div_duration_f64(copy);
+        blocks = (f64::from(blocks) * kernel.div_duration_f64(copy)).ceil().min(256.0) as u32;
     }
-    Ok((f64::from(blocks) * ratio).ceil() as u32)
+    Ok(blocks)
 }
 
 impl Pipelines<'_> {

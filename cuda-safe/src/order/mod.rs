@@ -116,15 +116,15 @@ impl Stream {
         mut queue: impl FnMut() -> Result<()>,
     ) -> Result<()> {
         self.context().scope(|| {
+            let quick =
+                |access: &Access<'_>| access.has_shortcut(self) && access.is_reachable_from(self);
+            if let Ok(_gate) = self.0.gate.try_read()
+                && accesses.iter().flatten().all(quick)
+                && more.iter().all(quick)
+            {
+                return queue();
+            }
             if more.is_empty() {
-                let quick = |access: &Access<'_>| {
-                    access.has_shortcut(self) && access.is_reachable_from(self)
-                };
-                if let Ok(_gate) = self.0.gate.try_read()
-                    && accesses.iter().flatten().all(quick)
-                {
-                    return queue();
-                }
                 let mut guards = [const { None }; N];
                 if self.hold_if_settled(&accesses, &mut guards) {
                     return queue();

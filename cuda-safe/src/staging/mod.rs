@@ -15,6 +15,7 @@ mod plan;
 mod relay;
 mod ring;
 mod shelf;
+mod single;
 mod store;
 mod transfer;
 mod workers;
@@ -37,8 +38,12 @@ impl Transfer<'_> {
     pub(crate) fn run(self) -> Result<()> {
         let (ctx, len) = (self.stream.context(), self.device.bytes);
         ctx.scope(|| {
-            if self.direction == Direction::Up && len <= ring::LARGEST {
-                return ring::upload(&self);
+            match self.direction {
+                Direction::Up if len <= ring::LARGEST => return ring::upload(&self),
+                Direction::Down if len <= single::LARGEST && single::download(&self)? => {
+                    return Ok(());
+                }
+                _ => {}
             }
             let options = ctx.staging();
             if options.is_off() {

@@ -1,0 +1,26 @@
+//! Small downloads: one transfer and one wait, with no event.
+#![allow(unsafe_code)]
+
+use super::Transfer;
+use super::block::Size;
+use super::store::Store;
+use crate::Result;
+
+/// Beyond this it pays to empty one part of the block while the next arrives.
+pub(super) const LARGEST: usize = 64 << 10;
+
+/// Makes the copy, unless there is no idle block to be had.
+pub(super) fn download(transfer: &Transfer<'_>) -> Result<bool> {
+    let (stream, all) = (transfer.stream, 0..transfer.device.bytes);
+    let shelf = &stream.context().0.shelf;
+    let Some(mut block) = shelf.take_idle(Size::Small)? else { return Ok(false) };
+    block.lend(stream);
+    // SAFETY: the block is ours and large enough, and is read only after a successful wait.
+    let copied = unsafe {
+        transfer.queue(all.clone(), block.start()).and_then(|()| stream.synchronize()).map(|()| {
+            block.set_idle();
+            transfer.host_half().stage(all, block.start(), Store::Cached);
+        })
+    };
+    copied.and(shelf.put(block)).map(|()| true)
+}
