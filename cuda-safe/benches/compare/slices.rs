@@ -37,7 +37,7 @@ pub(crate) fn run(races: &mut Races, streams: &Streams, card: &str) -> Result<()
 
     // Every power of two from 1 KiB, and just past each size at which a copy changes its plan.
     let mut sizes: Vec<usize> = (2..10).step_by(2).chain(10..=30).map(|power| 1 << power).collect();
-    sizes.extend([(128 << 10) + 1024, (256 << 10) + 1024, (1 << 20) + 1024]);
+    sizes.extend([65 << 10, 257 << 10, 385 << 10, 513 << 10]);
     sizes.sort_unstable();
     let start = slices.races.outcomes.len();
     for way in [Way::Up, Way::Down] {

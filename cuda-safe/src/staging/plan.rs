@@ -11,7 +11,7 @@ const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
 /// Up to this size, waking a thread takes about as long as it would save.
-const ALONE: usize = MIB;
+const ALONE: usize = 384 * KIB;
 
 #[derive(Debug)]
 pub(super) struct Plan {
@@ -37,21 +37,29 @@ impl Plan {
         let size = options.size_for(len);
         let untouched = of.untouched.filter(|_| size == Size::Large);
         let all_threads = if len <= ALONE { 1 } else { options.threads.min(workers::cores()) };
-        // Twelve fill a PCIe 5 link, unless they also fault pages in or wait for main memory.
-        let useful = if untouched.is_some() || (up && len >= 128 * MIB) { usize::MAX } else { 12 };
+        // More than it takes to fill a PCIe 5 link only compete with the GPU for the memory bus.
+        let useful = match untouched {
+            Some(_) => usize::MAX,
+            None if !up => 12,
+            None if len < 128 * MIB => 8,
+            None => 14,
+        };
         let piece = match untouched {
             // Two threads in one huge page would each wait for the same fault.
             Some(_) => HUGE,
-            None if len <= ALONE => 32 * KIB,
-            None if len <= 32 * MIB => 128 * KIB,
-            None => 256 * KIB,
+            None if len <= 256 * KIB => 32 * KIB,
+            None if len <= 2 * MIB => 64 * KIB,
+            None => 128 * KIB,
         };
-        let threads = all_threads.min(useful).min(len.div_ceil(piece.max(512 * KIB)));
-        let streaming = match of.direction {
-            // Many threads keep the blocks in their caches, from where the GPU reads them.
-            Direction::Up => threads <= 12,
+        let threads = all_threads.min(useful).min(len.div_ceil(piece.max(ALONE)));
+        let store = match of.direction {
+            // So many threads have enough cache between them to hold the blocks.
+            Direction::Up if threads >= 12 => Store::Cached,
+            Direction::Up => Store::Streaming,
             // The system has just cleared an untouched page, which left it in the cache.
-            Direction::Down => untouched.is_none() && len >= MIB,
+            Direction::Down if untouched.is_some() || len <= 512 * KIB => Store::Cached,
+            Direction::Down if threads >= 8 => Store::Draining,
+            Direction::Down => Store::Streaming,
         };
         let skew = untouched.map_or(0, |address| (address + range.start) % HUGE / 4096 * 4096);
         let held = if untouched.is_some() { 48 * MIB } else { 32 * MIB };
@@ -65,7 +73,7 @@ impl Plan {
             capacity: options.capacity(size),
             threads,
             all_threads,
-            store: if streaming { Store::Streaming } else { Store::Cached },
+            store,
         }
     }
 

@@ -9,7 +9,7 @@ use super::{Transfer, direct};
 use crate::{Context, Result, Stream, lock};
 
 /// The largest upload that goes this way.
-pub(super) const LARGEST: usize = Size::Small.bytes() / 2;
+pub(super) const LARGEST: usize = Size::Small.bytes();
 
 /// From this size the GPU reads main memory faster than it would the CPU's cache.
 const STREAMED: usize = 64 << 10;

@@ -9,6 +9,9 @@ pub(super) enum Store {
     /// An ordinary store first reads the line that it overwrites. This kind saves that read, which
     /// pays when the CPU will not soon want the bytes again.
     Streaming,
+    /// Streaming, and each line that has been read is also pushed out of this core's own cache.
+    /// That halves the thread's speed, but the GPU writes to such a line at half of its own.
+    Draining,
 }
 
 /// # Safety
@@ -16,11 +19,11 @@ pub(super) enum Store {
 /// As for [`ptr::copy_nonoverlapping`], and nothing may look at `to` before a [`fence`].
 #[inline]
 pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize, store: Store) {
-    if store == Store::Streaming && len >= 1024 {
+    if store != Store::Cached && len >= 1024 {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx") {
             // SAFETY: the caller's promise; the length and the feature have been checked.
-            return unsafe { stream(from, to, len) };
+            return unsafe { stream(from, to, len, store == Store::Draining) };
         }
     }
     // SAFETY: the caller's promise.
@@ -30,7 +33,7 @@ pub(super) unsafe fn copy(from: *const u8, to: *mut u8, len: usize, store: Store
 /// Orders this thread's streaming stores before whatever it does next.
 #[inline]
 pub(super) fn fence(store: Store) {
-    if store == Store::Streaming {
+    if store != Store::Cached {
         // SAFETY: every x86-64 has SSE.
         #[cfg(target_arch = "x86_64")]
         unsafe {
@@ -41,7 +44,7 @@ pub(super) fn fence(store: Store) {
 
 /// In assembly, so that it is as fast in a debug build. It needs AVX, and at least two lines.
 #[cfg(target_arch = "x86_64")]
-unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
+unsafe fn stream(from: *const u8, to: *mut u8, len: usize, drain: bool) {
     const LINE: usize = 64;
     let head = to.addr().wrapping_neg() % LINE;
     let tail = head + (len - head) / LINE * LINE;
@@ -55,6 +58,11 @@ unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
             "vmovdqu ymm1, [rsi + 32]",
             "vmovntdq [rdi], ymm0",
             "vmovntdq [rdi + 32], ymm1",
+            "test ecx, ecx",
+            "jz 3f",
+            // Only a hint, which never faults, and which older processors take for a no-op.
+            "cldemote [rsi - 256]",
+            "3:",
             "add rsi, 64",
             "add rdi, 64",
             "sub rdx, 64",
@@ -63,6 +71,7 @@ unsafe fn stream(from: *const u8, to: *mut u8, len: usize) {
             inout("rsi") from.add(head) => _,
             inout("rdi") to.add(head) => _,
             inout("rdx") tail - head => _,
+            in("ecx") u32::from(drain),
             clobber_abi("sysv64"),
             options(nostack),
         );
@@ -74,9 +83,10 @@ fn streaming_copies_exactly_the_bytes_asked_for_at_any_alignment() {
     let src: Vec<u8> = (1..=255).cycle().take(1300).collect();
     for (start, len) in (0..70).flat_map(|start| (1000..1200).map(move |len| (start, len))) {
         let (mut dst, mut expected) = ([0; 1300], [0; 1300]);
+        let store = if len % 2 == 0 { Store::Streaming } else { Store::Draining };
         // SAFETY: both ends are in bounds, and the fence follows.
-        unsafe { copy(src[3..].as_ptr(), dst[start..].as_mut_ptr(), len, Store::Streaming) };
-        fence(Store::Streaming);
+        unsafe { copy(src[3..].as_ptr(), dst[start..].as_mut_ptr(), len, store) };
+        fence(store);
         expected[start..start + len].copy_from_slice(&src[3..3 + len]);
         assert_eq!(dst, expected);
     }
