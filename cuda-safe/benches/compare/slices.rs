@@ -37,7 +37,7 @@ pub(crate) fn run(races: &mut Races, streams: &Streams, card: &str) -> Result<()
 
     // Every power of two from 1 KiB, and just past each size at which a copy changes its plan.
     let mut sizes: Vec<usize> = (2..10).step_by(2).chain(10..=30).map(|power| 1 << power).collect();
-    sizes.extend([65 << 10, 257 << 10, 385 << 10, 513 << 10]);
+    sizes.extend([257 << 10, 384 << 10, 513 << 10]);
     sizes.sort_unstable();
     let start = slices.races.outcomes.len();
     for way in [Way::Up, Way::Down] {
@@ -73,7 +73,7 @@ pub(crate) fn run(races: &mut Races, streams: &Streams, card: &str) -> Result<()
 impl Slices<'_> {
     fn race(&mut self, prefix: &str, way: Way, bytes: usize) -> Result<()> {
         let Streams { ours, theirs } = self.streams;
-        let (data, back) = (&self.data[..bytes], &mut self.back[..bytes]);
+        let data = &self.data[..bytes];
         let (mut device, mut their_device) = (ours.zeros(bytes)?, theirs.alloc_zeros(bytes)?);
         ours.copy(&self.pinned.slice(..bytes)?, &mut device)?;
         theirs.memcpy_htod(&self.pinned.read()?[..bytes], &mut their_device)?;
@@ -87,6 +87,9 @@ impl Slices<'_> {
         let sides = if way == Way::IntoVec { &Side::THREE[..] } else { &Side::ALL[..] };
         let ran = self.races.run(&name, Work::Bytes(bytes), sides, |side| {
             vec = Vec::new();
+            // With one destination, each side would find it as the last had left it in the cache.
+            let start = if bytes <= LARGEST / 4 { side as usize * bytes } else { 0 };
+            let back = &mut self.back[start..start + bytes];
             // SAFETY: each end has `bytes` bytes, and the turn waits for its copy.
             timed(|| unsafe {
                 let up =
@@ -116,6 +119,7 @@ impl Slices<'_> {
             })
         });
         if ran {
+            let back = &mut self.back[..bytes];
             back.fill(0);
             ours.fill(&mut device, 0)?;
             ours.copy(data, &mut device)?;

@@ -37,10 +37,11 @@ impl Transfer<'_> {
     #[track_caller]
     pub(crate) fn run(self) -> Result<()> {
         let (ctx, len) = (self.stream.context(), self.device.bytes);
+        let small = len <= block::Size::Small.bytes();
         ctx.scope(|| {
             match self.direction {
-                Direction::Up if len <= ring::LARGEST => return ring::upload(&self),
-                Direction::Down if len <= single::LARGEST && single::download(&self)? => {
+                Direction::Up if small => return ring::upload(&self),
+                Direction::Down if small && single::download(&self)? => {
                     return Ok(());
                 }
                 _ => {}

@@ -82,10 +82,11 @@ impl Pipeline<'_> {
         let (mut asked, mut opened, mut closed) = (0, plan.end_of_block(0), 0);
         let mut awaited: VecDeque<(usize, *mut u8, Marker)> = VecDeque::new();
         while closed < plan.pieces {
-            if asked == opened && asked < plan.pieces && lease.open_next(Need::ForStream)? {
+            let wanted = asked < plan.pieces.min(crew.finished() + plan.lead);
+            if wanted && asked == opened && lease.open_next(Need::ForStream)? {
                 opened = plan.end_of_block(asked);
             }
-            let asking = asked < opened;
+            let asking = wanted && asked < opened;
             if asking && let Some(block) = lease.open.back_mut() {
                 let end = plan.end_of_transfer(Direction::Down, asked);
                 // SAFETY: the block was empty when it was opened, and they are allowed on arrival.

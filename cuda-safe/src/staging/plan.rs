@@ -10,9 +10,6 @@ use super::{Direction, StagingOptions, Transfer, workers};
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
-/// Up to this size, waking a thread takes about as long as it would save.
-const ALONE: usize = 384 * KIB;
-
 #[derive(Debug)]
 pub(super) struct Plan {
     range: Range<usize>,
@@ -29,6 +26,8 @@ pub(super) struct Plan {
     pub(super) threads: usize,
     pub(super) all_threads: usize,
     pub(super) store: Store,
+    /// How many pieces a download may ask for beyond those that are finished.
+    pub(super) lead: usize,
 }
 
 impl Plan {
@@ -36,25 +35,23 @@ impl Plan {
         let (len, up) = (range.len(), of.direction == Direction::Up);
         let size = options.size_for(len);
         let untouched = of.untouched.filter(|_| size == Size::Large);
-        let all_threads = if len <= ALONE { 1 } else { options.threads.min(workers::cores()) };
+        let all_threads = options.threads.min(workers::cores());
         // More than it takes to fill a PCIe 5 link only compete with the GPU for the memory bus.
         let useful = match untouched {
-            Some(_) => usize::MAX,
-            None if !up => 12,
-            None if len < 128 * MIB => 8,
-            None => 14,
+            Some(_) => len / HUGE,
+            None if up && len >= 128 * MIB => 14,
+            None => (2 + len / (512 * KIB)).min(12),
         };
+        let threads = all_threads.min(useful).max(1);
         let piece = match untouched {
             // Two threads in one huge page would each wait for the same fault.
             Some(_) => HUGE,
-            None if len <= 256 * KIB => 32 * KIB,
-            None if len <= 2 * MIB => 64 * KIB,
+            None if !up && len <= 2 * MIB => 64 * KIB,
             None => 128 * KIB,
         };
-        let threads = all_threads.min(useful).min(len.div_ceil(piece.max(ALONE)));
         let store = match of.direction {
             // So many threads have enough cache between them to hold the blocks.
-            Direction::Up if threads >= 12 => Store::Cached,
+            Direction::Up if threads >= 12 && len >= 128 * MIB => Store::Cached,
             Direction::Up => Store::Streaming,
             // The system has just cleared an untouched page, which left it in the cache.
             Direction::Down if untouched.is_some() || len <= 512 * KIB => Store::Cached,
@@ -63,6 +60,12 @@ impl Plan {
         };
         let skew = untouched.map_or(0, |address| (address + range.start) % HUGE / 4096 * 4096);
         let held = if untouched.is_some() { 48 * MIB } else { 32 * MIB };
+        // What the GPU has only just written is still in the shared cache.
+        let lead = match untouched {
+            Some(_) => held,
+            None if threads <= 2 => 4 * MIB,
+            None => 16 * MIB,
+        };
         Self {
             range,
             skew,
@@ -74,6 +77,7 @@ impl Plan {
             threads,
             all_threads,
             store,
+            lead: lead / piece,
         }
     }
 
@@ -104,14 +108,12 @@ impl Plan {
     /// Each transfer costs microseconds, so they are large in the middle. They are small at the
     /// ends, where only one of the host and the GPU has anything to do.
     pub(super) fn end_of_transfer(&self, direction: Direction, first: usize) -> usize {
-        let (len, left) = (self.range.len(), self.pieces - first);
-        let count = match (direction, len <= ALONE) {
-            (Direction::Up, true) if first == 0 => left * 3 / 4,
-            (Direction::Down, true) if first == 0 && len > 64 * KIB => left / 4,
-            (Direction::Down, true) if first > 0 && len > 256 * KIB => first,
-            (_, true) => left,
-            (Direction::Up, false) => first.min(left) / 2,
-            (Direction::Down, false) => (2 * first + 4).min(left / 2),
+        let left = self.pieces - first;
+        let count = match direction {
+            // A lone thread pays for each transfer itself.
+            Direction::Up if self.threads == 1 => left * 3 / 4,
+            Direction::Up => first.min(left) / 2,
+            Direction::Down => (2 * first + 4).min(left / 2).min(self.lead / 2),
         };
         (first + count.max(1)).min(self.end_of_block(first))
     }

@@ -4,12 +4,9 @@
 use std::sync::Mutex;
 
 use super::block::{Block, Size};
-use super::store::Store;
+use super::store::{self, Store};
 use super::{Transfer, direct};
 use crate::{Context, Result, Stream, lock};
-
-/// The largest upload that goes this way.
-pub(super) const LARGEST: usize = Size::Small.bytes();
 
 /// From this size the GPU reads main memory faster than it would the CPU's cache.
 const STREAMED: usize = 64 << 10;
@@ -29,8 +26,10 @@ impl Ring {
     }
 }
 
+/// The copy must fit in a small block.
 pub(super) fn upload(transfer: &Transfer<'_>) -> Result<()> {
     let (stream, len) = (transfer.stream, transfer.device.bytes);
+    assert!(len <= Size::Small.bytes());
     let shelf = &stream.context().0.shelf;
     let mut current = lock(&stream.0.ring.0);
     if let Some((spent, _)) =
@@ -55,8 +54,13 @@ pub(super) fn upload(transfer: &Transfer<'_>) -> Result<()> {
     // SAFETY: the block was idle when this stream took it, and these bytes have not been used since.
     unsafe {
         transfer.host_half().stage(0..len, staged, store);
-        transfer.queue(0..len, staged)
+        transfer.queue(0..len, staged)?;
     }
+    if store == Store::Cached {
+        // The next upload is likely to be of the same size, and the GPU has this one to get on with.
+        store::prepare(block.start().wrapping_add(*used), len.min(Size::Small.bytes() - *used));
+    }
+    Ok(())
 }
 
 /// It waits for the stream only if no more can be pinned.

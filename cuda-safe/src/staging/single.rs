@@ -6,12 +6,10 @@ use super::block::Size;
 use super::store::Store;
 use crate::Result;
 
-/// Beyond this it pays to empty one part of the block while the next arrives.
-pub(super) const LARGEST: usize = 64 << 10;
-
-/// Makes the copy, unless there is no idle block to be had.
+/// Makes the copy, which must fit in a small block, unless there is no idle block to be had.
 pub(super) fn download(transfer: &Transfer<'_>) -> Result<bool> {
     let (stream, all) = (transfer.stream, 0..transfer.device.bytes);
+    assert!(all.end <= Size::Small.bytes());
     let shelf = &stream.context().0.shelf;
     let Some(mut block) = shelf.take_idle(Size::Small)? else { return Ok(false) };
     block.lend(stream);

@@ -42,6 +42,18 @@ pub(super) fn fence(store: Store) {
     }
 }
 
+/// Hints that these bytes will soon be written through the cache.
+#[inline]
+pub(super) fn prepare(start: *mut u8, len: usize) {
+    for _line in (0..len).step_by(64).map(|offset| start.wrapping_add(offset)) {
+        // SAFETY: it changes nothing, and never faults.
+        #[cfg(target_arch = "x86_64")]
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, preserves_flags));
+        }
+    }
+}
+
 /// In assembly, so that it is as fast in a debug build. It needs AVX, and at least two lines.
 #[cfg(target_arch = "x86_64")]
 unsafe fn stream(from: *const u8, to: *mut u8, len: usize, drain: bool) {

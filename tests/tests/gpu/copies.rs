@@ -8,7 +8,7 @@ use crate::{assert_refused, random_bytes};
 
 /// On both sides of each size at which a copy changes its route.
 fn sizes() -> impl Iterator<Item = usize> {
-    [2, 4096, 64 << 10, 256 << 10, 384 << 10, 2 << 20, 4 << 20, 8 << 20]
+    [2, 4096, 64 << 10, 256 << 10, 512 << 10, 2 << 20, 4 << 20, 8 << 20]
         .into_iter()
         .flat_map(|n| [n - 1, n, n + 1])
         .chain([(53 << 20) + 13])

@@ -91,7 +91,7 @@ fn threads_start_on_demand_keep_within_the_bound_and_the_cores_and_end_when_idle
             }
             assert_eq!(copy_threads(), count);
         };
-        round_trip(&gpu.a, 384 << 10);
+        round_trip(&gpu.a, 256 << 10);
         assert_eq!(copy_threads(), 0);
         let cores = thread::available_parallelism().unwrap().get();
         for threads in [1, 2, 7] {
