@@ -122,3 +122,20 @@ fn registered_memory_whose_last_use_cannot_be_shown_to_have_ended_is_leaked() {
         assert!(machine.alive().iter().any(|text| text.contains("11 bytes")));
     });
 }
+
+#[test]
+fn the_blocks_of_a_copy_through_the_host_that_cannot_be_joined_are_never_used_again() {
+    on(Config::new(), |machine, a, _| {
+        let (src, mut dst) = (a.zeros::<u8>(100).unwrap(), a.zeros(100).unwrap());
+        let waits = |f: &mut dyn FnMut()| {
+            let calls = machine.calls_during(f);
+            calls.iter().filter(|call| call.function == "cuStreamWaitEvent").count()
+        };
+        a.copy_by(Route::Host, &src, &mut dst).unwrap();
+        let last = waits(&mut || a.copy_by(Route::Host, &src, &mut dst).unwrap());
+        machine.fail_call_to("cuStreamWaitEvent", last, CUDA_ERROR_UNKNOWN);
+        assert!(a.copy_by(Route::Host, &src, &mut dst).is_err());
+        assert_eq!(a.download(&a.upload(&[1_u8; 100]).unwrap()).unwrap(), [1; 100]);
+        assert_eq!(a.download(&dst).unwrap(), [0; 100]);
+    });
+}
