@@ -135,6 +135,7 @@ fn the_blocks_of_a_copy_through_the_host_that_cannot_be_joined_are_never_used_ag
         let last = waits(&mut || a.copy_by(Route::Host, &src, &mut dst).unwrap());
         machine.fail_call_to("cuStreamWaitEvent", last, CUDA_ERROR_UNKNOWN);
         assert!(a.copy_by(Route::Host, &src, &mut dst).is_err());
+        a.synchronize().unwrap();
         assert_eq!(a.download(&a.upload(&[1_u8; 100]).unwrap()).unwrap(), [1; 100]);
         assert_eq!(a.download(&dst).unwrap(), [0; 100]);
     });
