@@ -27,7 +27,7 @@ pub enum FindingKind {
     Uninitialized,
     /// A kernel traps, fails an assertion, overflows its stack or jumps astray.
     Fault,
-    /// A kernel deadlocks, or does not end.
+    /// A kernel deadlocks or does not end, or a stream waits for a value that never comes.
     Stuck,
     /// A kernel needs something that the simulator lacks.
     Unsupported,

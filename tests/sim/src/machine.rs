@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::MutexGuard;
+use std::time::Duration;
 
 use cuda_sys::driver::{CUDA_VERSION, CUresult};
 
@@ -16,6 +17,7 @@ pub struct Config {
     pub(crate) peer_access: bool,
     pub(crate) memory_pools: bool,
     pub(crate) driver_version: u32,
+    pub(crate) patience: Duration,
 }
 
 impl Config {
@@ -27,6 +29,7 @@ impl Config {
             peer_access: true,
             memory_pools: true,
             driver_version: CUDA_VERSION,
+            patience: Duration::from_secs(20),
         }
     }
 
@@ -52,6 +55,13 @@ impl Config {
     #[must_use]
     pub fn memory_pools(self, memory_pools: bool) -> Self {
         Self { memory_pools, ..self }
+    }
+
+    /// How long a call waits for a value or a host function before that counts as stuck. By
+    /// default it is 20 seconds.
+    #[must_use]
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
     }
 
     /// The CUDA version of the driver. An old one refuses newer PTX, and a newer major runtime.
@@ -147,7 +157,7 @@ impl Machine {
         self.world().finish()
     }
 
-    /// Describes each context, stream, event, module and allocation that has not been released.
+    /// Describes each context, stream, event, module, pool, graph and allocation that has not been released.
     /// Destroying a context releases what was made in it, as on a GPU.
     pub fn alive(self) -> Vec<String> {
         self.world().alive()

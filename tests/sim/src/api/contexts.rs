@@ -104,7 +104,7 @@ functions! { driver, CUresult, |w, what|
         if out.is_null() { Ok(()) } else { put(out, handle(id)) }
     };
     cuCtxGetDevice(out: *mut CUdevice) => put(out, w.device_handle(w.current_device()?));
-    cuCtxSynchronize() => w.current().map(|id| w.synchronize_context(id));
+    cuCtxSynchronize() => w.current().and_then(|id| w.synchronize_context(id));
     cuCtxGetLimit(out: *mut usize, which: CUlimit) => put(out, *limit(w, which)?);
     cuCtxSetLimit(which: CUlimit, value: usize) => limit(w, which).map(|limit| *limit = value);
     cuCtxGetStreamPriorityRange(least: *mut c_int, greatest: *mut c_int) => w.current().map(|_| {

@@ -36,7 +36,9 @@ pub(super) unsafe fn copy(
     stream: Option<CUstream>,
 ) -> Result {
     let queue = world.stream(stream.unwrap_or(ptr::null_mut()))?;
-    if stream.is_none() && len > 0 && world.check_span(what, ends[1], len)?.is_none() {
+    let pinned = ends.iter().any(|end| world.is_pinned(*end));
+    // First, so that the wait below cannot block with the copy already queued.
+    if stream.is_none() && len > 0 && (world.check_span(what, ends[1], len)?.is_none() || pinned) {
         world.synchronize_stream(queue)?;
     }
     // SAFETY: the caller's promise.
@@ -53,9 +55,11 @@ pub(super) fn fill(
     stream: Option<CUstream>,
 ) -> Result {
     let queue = world.stream(stream.unwrap_or(ptr::null_mut()))?;
+    let waits = stream.is_none() && count > 0 && world.is_pinned(to);
+    if waits {
+        world.synchronize_stream(queue)?;
+    }
     world.fill(what, queue, to, count, pattern)?;
-    let waits =
-        stream.is_none() && count > 0 && world.check_span(what, to, 1)? == Some(Kind::Pinned);
     if waits { world.synchronize_stream(queue) } else { Ok(()) }
 }
 
@@ -89,6 +93,7 @@ functions! { driver, CUresult, |w, what|
     cuMemcpyDtoDAsync(to: CUdeviceptr, from: CUdeviceptr, len: usize, s: CUstream) on of(s) =>
         copy(w, what, [to, from], len, ON_DEVICE, Some(s));
     cuMemcpyPeerAsync(to: CUdeviceptr, to_context: CUcontext, from: CUdeviceptr, from_context: CUcontext, len: usize, s: CUstream) on of(s) => {
+        w.stream(s).and_then(|s| w.refuse_in_capture(s, what))?;
         w.context(to_context.addr()).and(w.context(from_context.addr()))?;
         copy(w, what, [to, from], len, ON_DEVICE, Some(s))
     };

@@ -28,6 +28,7 @@ macro_rules! functions {
 mod contexts;
 mod devices;
 mod errors;
+mod graphs;
 mod kernels;
 mod memory;
 mod modules;
@@ -38,6 +39,8 @@ mod strided;
 
 use std::ffi::{CStr, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use cuda_sys::Table;
 use cuda_sys::driver::{
@@ -45,7 +48,7 @@ use cuda_sys::driver::{
 };
 use cuda_sys::runtime::{cudaError, cudaErrorNotReady, cudaSuccess};
 
-use crate::world::{self, Failure, Id, Result, Thread, World, fail, invalid};
+use crate::world::{self, BLOCKED, Failure, Id, Result, Thread, World, fail, invalid};
 use crate::{Call, FindingKind};
 
 /// A function's C name and its address.
@@ -61,6 +64,7 @@ pub(crate) fn install(missing: &[&str]) -> std::result::Result<(), String> {
     let driver = [
         contexts::table(),
         devices::table(),
+        graphs::table(),
         kernels::table(),
         memory::table(),
         modules::table(),
@@ -70,7 +74,8 @@ pub(crate) fn install(missing: &[&str]) -> std::result::Result<(), String> {
     ];
     fill(
         tables[0],
-        [&driver.concat(), &contexts::creators()[..], &errors::driver()].concat(),
+        [&driver.concat(), &contexts::creators()[..], &graphs::versioned(), &errors::driver()]
+            .concat(),
         missing,
     )?;
     fill(tables[1], [&runtime::table(), &errors::runtime()[..]].concat(), missing)?;
@@ -147,7 +152,7 @@ trait Status {
     fn call(
         name: &'static str,
         machine: Option<usize>,
-        body: impl FnOnce(&mut World, &str) -> Result,
+        body: impl Fn(&mut World, &str) -> Result,
     ) -> Self;
 }
 
@@ -155,20 +160,28 @@ impl Status for CUresult {
     fn call(
         name: &'static str,
         machine: Option<usize>,
-        body: impl FnOnce(&mut World, &str) -> Result,
+        body: impl Fn(&mut World, &str) -> Result,
     ) -> Self {
         let here =
             || Thread::with(|thread| thread.contexts.last().map_or(thread.world, |id| id >> 32));
-        let mut world = world::get(machine.unwrap_or_else(here));
-        let outcome = injected(&mut world, name).and_then(|()| {
-            catch_unwind(AssertUnwindSafe(|| body(&mut world, name))).unwrap_or_else(|_| {
-                Err(world.find(
-                    FindingKind::Unsupported,
-                    CUDA_ERROR_UNKNOWN,
-                    format!("the simulator itself panicked in {name}"),
-                ))
+        let (number, began) = (machine.unwrap_or_else(here), Instant::now());
+        let attempt = |world: &mut World| {
+            catch_unwind(AssertUnwindSafe(|| body(world, name))).unwrap_or_else(|_| {
+                let message = format!("the simulator itself panicked in {name}");
+                Err(world.find(FindingKind::Unsupported, CUDA_ERROR_UNKNOWN, message))
             })
-        });
+        };
+        let mut world = world::get(number);
+        let mut outcome = injected(&mut world, name).and_then(|()| attempt(&mut world));
+        while world.verdict.is_none()
+            && outcome.as_ref().is_err_and(|failure| failure.code == BLOCKED)
+        {
+            drop(world);
+            thread::sleep(Duration::from_micros(200));
+            world = world::get(number);
+            let late = began.elapsed() > world.config.patience;
+            outcome = if late { world.give_up(name) } else { attempt(&mut world) };
+        }
         let status = match world.verdict.take().map_or(outcome, Err) {
             Ok(()) => CUDA_SUCCESS,
             Err(failure) => errors::explain(failure),
@@ -185,7 +198,7 @@ impl Status for cudaError {
     fn call(
         name: &'static str,
         machine: Option<usize>,
-        body: impl FnOnce(&mut World, &str) -> Result,
+        body: impl Fn(&mut World, &str) -> Result,
     ) -> Self {
         let status = Self(CUresult::call(name, machine, body).0);
         if status != cudaSuccess && status != cudaErrorNotReady && name != "cudaGetLastError" {

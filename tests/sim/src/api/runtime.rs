@@ -102,7 +102,7 @@ functions! { runtime, cudaError, |w, what|
         put(out, can_access_peer(w, w.device(from)?, w.device(to)?).into());
     cudaDeviceEnablePeerAccess(peer: c_int, flags: c_uint) => ready(w)?.device(peer).and_then(|peer| set_peer(w, peer, true));
     cudaDeviceDisablePeerAccess(peer: c_int) => ready(w)?.device(peer).and_then(|peer| set_peer(w, peer, false));
-    cudaDeviceSynchronize() => ready(w)?.current().map(|id| w.synchronize_context(id));
+    cudaDeviceSynchronize() => ready(w)?.current().and_then(|id| w.synchronize_context(id));
     cudaProfilerStart() => ready(w).map(drop);
     cudaProfilerStop() => ready(w).map(drop);
 

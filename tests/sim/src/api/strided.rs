@@ -4,68 +4,100 @@ use cuda_sys::driver::*;
 
 use super::memory::address;
 use super::of;
-use crate::world::{Result, World, fail, invalid};
+use crate::world::{Result, Rows, Work, World, fail, invalid};
 
-/// One end of a copy.
+/// One end of a copy, as a call describes it.
 struct End {
     kind: CUmemorytype,
     host: u64,
     device: u64,
     origin: [usize; 3],
     pitch: usize,
-    rows: usize,
+    per_plane: usize,
 }
 
 impl End {
-    /// The address of each row.
-    fn rows(&self, [width, height, depth]: [usize; 3]) -> Result<Vec<u64>> {
-        let [x, y, z] = self.origin;
+    fn rows(&self, [width, height, _]: [usize; 3]) -> Result<Rows> {
+        let Self { origin: [x, y, z], pitch, per_plane, .. } = *self;
         let start = match self.kind {
             CU_MEMORYTYPE_HOST => self.host,
             CU_MEMORYTYPE_DEVICE | CU_MEMORYTYPE_UNIFIED => self.device,
             _ => return fail(CUDA_ERROR_NOT_SUPPORTED, "the simulator has no arrays"),
         };
-        if self.pitch < x + width || self.pitch > i32::MAX as usize || self.rows < y + height {
+        if pitch < x + width || (pitch > i32::MAX as usize && height > 1) || per_plane < y + height
+        {
             return invalid("a pitch or a height does not suit the extent");
         }
-        let row = |index: usize| (z + index / height) * self.rows + y + index % height;
-        Ok((0..height * depth).map(|index| start + (row(index) * self.pitch + x) as u64).collect())
+        Ok(Rows { start: start + ((z * per_plane + y) * pitch + x) as u64, pitch, per_plane })
     }
 }
 
 /// The two descriptions have these fields in common.
-macro_rules! copy {
-    ($world:ident, $what:ident, $copy:ident, $stream:ident) => {{
-        let Some(c) = $copy.as_ref() else { return invalid("the description is null") };
+macro_rules! work {
+    ($c:ident) => {{
         let to = End {
-            kind: c.dstMemoryType,
-            host: address(c.dstHost),
-            device: c.dstDevice,
-            origin: [c.dstXInBytes, c.dstY, c.dstZ],
-            pitch: c.dstPitch,
-            rows: c.dstHeight,
+            kind: $c.dstMemoryType,
+            host: address($c.dstHost),
+            device: $c.dstDevice,
+            origin: [$c.dstXInBytes, $c.dstY, $c.dstZ],
+            pitch: $c.dstPitch,
+            per_plane: $c.dstHeight,
         };
         let from = End {
-            kind: c.srcMemoryType,
-            host: address(c.srcHost),
-            device: c.srcDevice,
-            origin: [c.srcXInBytes, c.srcY, c.srcZ],
-            pitch: c.srcPitch,
-            rows: c.srcHeight,
+            kind: $c.srcMemoryType,
+            host: address($c.srcHost),
+            device: $c.srcDevice,
+            origin: [$c.srcXInBytes, $c.srcY, $c.srcZ],
+            pitch: $c.srcPitch,
+            per_plane: $c.srcHeight,
         };
-        copy($world, $what, [to, from], [c.WidthInBytes, c.Height, c.Depth], $stream)
+        let extent = [$c.WidthInBytes, $c.Height, $c.Depth];
+        Ok(Work::CopyRows { to: to.rows(extent)?, from: from.rows(extent)?, extent })
     }};
 }
 
-fn copy(world: &mut World, what: &str, ends: [End; 2], extent: [usize; 3], on: CUstream) -> Result {
+pub(super) fn work(description: &CUDA_MEMCPY3D) -> Result<Work> {
+    work!(description)
+}
+
+fn peer_work(description: &CUDA_MEMCPY3D_PEER) -> Result<Work> {
+    work!(description)
+}
+
+/// The reverse of [`work`], for any kind of copy.
+pub(super) fn describe(work: &Work) -> Option<CUDA_MEMCPY3D> {
+    let ([to, from], [WidthInBytes, Height, Depth]) = match *work {
+        Work::CopyRows { to, from, extent } => ([to, from], extent),
+        Work::Copy { to, from, len } => {
+            ([to, from].map(|start| Rows { start, pitch: len, per_plane: 1 }), [len, 1, 1])
+        }
+        _ => return None,
+    };
+    Some(CUDA_MEMCPY3D {
+        srcMemoryType: CU_MEMORYTYPE_UNIFIED,
+        srcDevice: from.start,
+        srcPitch: from.pitch,
+        srcHeight: from.per_plane,
+        dstMemoryType: CU_MEMORYTYPE_UNIFIED,
+        dstDevice: to.start,
+        dstPitch: to.pitch,
+        dstHeight: to.per_plane,
+        WidthInBytes,
+        Height,
+        Depth,
+        ..Default::default()
+    })
+}
+
+fn copy(world: &mut World, what: &str, work: Option<Result<Work>>, on: CUstream) -> Result {
     let stream = world.stream(on)?;
-    if extent.contains(&0) {
-        return Ok(());
-    }
-    world.copy_rows(what, stream, [ends[0].rows(extent)?, ends[1].rows(extent)?], extent[0])
+    world.copy_rows(what, stream, work.unwrap_or_else(|| invalid("the description is null"))?)
 }
 
 functions! { driver, CUresult, |w, what|
-    cuMemcpy3DAsync(description: *const CUDA_MEMCPY3D, s: CUstream) on of(s) => copy!(w, what, description, s);
-    cuMemcpy3DPeerAsync(description: *const CUDA_MEMCPY3D_PEER, s: CUstream) on of(s) => copy!(w, what, description, s);
+    cuMemcpy3DAsync(description: *const CUDA_MEMCPY3D, s: CUstream) on of(s) => copy(w, what, description.as_ref().map(work), s);
+    cuMemcpy3DPeerAsync(description: *const CUDA_MEMCPY3D_PEER, s: CUstream) on of(s) => {
+        w.stream(s).and_then(|s| w.refuse_in_capture(s, what))?;
+        copy(w, what, description.as_ref().map(peer_work), s)
+    };
 }

@@ -23,6 +23,7 @@ pub(crate) struct Shape {
     pub(crate) workspace: Option<u64>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Launch {
     pub(crate) kernel: usize,
     pub(crate) shape: Shape,

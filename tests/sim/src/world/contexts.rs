@@ -142,19 +142,26 @@ impl World {
         self.contexts.keys().copied().filter(move |id| !runtimes_alone(id))
     }
 
-    pub(crate) fn synchronize_context(&mut self, id: Id) {
-        self.wait_on_host(&self.frontier_of(|queue| queue.context == id));
+    pub(crate) fn synchronize_context(&mut self, id: Id) -> Result {
+        self.refuse_in_any_capture(id, "a wait for the context")?;
+        self.wait_on_host(&self.frontier_of(|queue| queue.context == id))
     }
 
     pub(crate) fn destroy_context(&mut self, id: Id) {
-        self.synchronize_context(id);
+        // Work that is blocked is lost.
+        _ = self.synchronize_context(id);
         let op = self.host_op("the destruction of its context");
         let owned =
             self.memory.allocations.values().filter(|a| a.context == id && a.freed_by.is_none());
         let addresses: Vec<u64> =
             owned.filter(|a| !matches!(a.kind, Kind::Pooled(_))).map(|a| a.address).collect();
         addresses.into_iter().for_each(|address| self.mark_freed(address, &op, true));
+        for (_, queue) in self.streams.iter().filter(|(_, queue)| queue.context == id) {
+            queue.pending.iter().for_each(|(op, _)| _ = self.unfinished.remove(&op.sequence));
+        }
         self.streams.retain(|_, queue| queue.context != id);
+        self.graphs.retain(|_, graph| graph.context != id);
+        self.captures.retain(|graph, _| self.graphs.contains_key(graph));
         self.events.retain(|_, event| event.context != id);
         self.modules.retain(|_, module| module.context != id);
         self.contexts.remove(&id);

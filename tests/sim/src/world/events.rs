@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use cuda_sys::driver::{
-    CU_EVENT_DISABLE_TIMING, CUDA_ERROR_INVALID_HANDLE, CUDA_ERROR_NOT_READY, CUevent,
+    CU_EVENT_DISABLE_TIMING, CUDA_ERROR_CAPTURED_EVENT, CUDA_ERROR_INVALID_HANDLE,
+    CUDA_ERROR_NOT_READY, CUevent,
 };
 
+use super::capture::Point;
 use super::order::Clock;
 use super::work::Work;
 use super::{Id, Result, World, bad_handle, fail, invalid};
@@ -20,6 +22,8 @@ pub(super) struct Event {
     /// Zero until the recording has run.
     time: Option<Arc<AtomicU64>>,
     polls: u32,
+    /// Present if it was last recorded in a capture.
+    point: Option<Point>,
 }
 
 impl World {
@@ -50,6 +54,11 @@ impl World {
                 "the event and the stream are of different contexts",
             );
         }
+        event.point = self.queue(stream).point.clone();
+        if event.point.is_some() {
+            self.events.insert(handle.addr(), event);
+            return Ok(());
+        }
         event.time = event.timed.then(Arc::default);
         self.enqueue(stream, "an event", event.time.clone().map_or(Work::Nothing, Work::Stamp));
         self.events
@@ -58,15 +67,29 @@ impl World {
     }
 
     pub(crate) fn wait_for_event(&mut self, stream: Id, handle: CUevent) -> Result {
-        self.event(handle).map(|event| self.hold(stream, &event.clock))
+        let event = self.event(handle)?;
+        if event.point.is_some() || self.queue(stream).point.is_some() {
+            return self.wait_in_capture(stream, event.point);
+        }
+        self.hold(stream, &event.clock);
+        Ok(())
+    }
+
+    /// One that the host may wait for.
+    fn live_event(&mut self, handle: CUevent) -> Result<Event> {
+        let event = self.event(handle)?;
+        if let Some(point) = &event.point {
+            self.spoil(point.graph, CUDA_ERROR_CAPTURED_EVENT, "the host's wait for an event")?;
+        }
+        Ok(event)
     }
 
     pub(crate) fn synchronize_event(&mut self, handle: CUevent) -> Result {
-        self.event(handle).map(|event| self.wait_on_host(&event.clock))
+        self.live_event(handle).and_then(|event| self.wait_on_host(&event.clock))
     }
 
     pub(crate) fn query_event(&mut self, handle: CUevent) -> Result {
-        let mut event = self.event(handle)?;
+        let mut event = self.live_event(handle)?;
         let outcome = self.poll(&event.clock, &mut event.polls);
         self.events.insert(handle.addr(), event);
         outcome

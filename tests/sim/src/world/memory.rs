@@ -45,6 +45,15 @@ impl Memory {
         (address - found.address < reach).then_some(found)
     }
 
+    /// Reads a word, with no check and no record.
+    pub(super) fn peek(&mut self, address: u64, bytes: usize) -> Option<u64> {
+        let start = self.near(address)?.address;
+        let offset = (address - start) as usize;
+        let word =
+            self.allocations.get_mut(&start)?.storage.as_mut()?.bytes(offset..offset + bytes);
+        Some(word.iter().rev().fold(0, |value, byte| value << 8 | u64::from(*byte)))
+    }
+
     pub(super) fn alive(&self) -> impl Iterator<Item = String> {
         let all = self.allocations.values();
         all.filter(|a| a.freed_by.is_none() && a.kind != Kind::Variable).map(Allocation::to_string)
@@ -60,6 +69,10 @@ impl World {
         let pools = self.pools.values().filter(|pool| pool.device == device);
         let reserved: usize = pools.map(|pool| pool.reserved).sum();
         self.config.memory - reserved - self.memory.used.get(&Some(device)).unwrap_or(&0)
+    }
+
+    pub(crate) fn is_pinned(&self, address: u64) -> bool {
+        self.memory.near(address).is_some_and(|allocation| allocation.kind == Kind::Pinned)
     }
 
     pub(crate) fn allocate(&mut self, what: &str, kind: Kind, len: usize) -> Result<u64> {
@@ -111,6 +124,8 @@ impl World {
         stream: Option<Id>,
     ) -> Result {
         self.current()?;
+        stream
+            .map_or(Ok(()), |stream| self.refuse_in_capture(stream, "in the simulator, a free"))?;
         let found = self.memory.allocations.get(&address).filter(|a| !a.is_registered());
         let Some(allocation) =
             found.filter(|a| (a.kind == Kind::Pinned) == pinned && a.kind != Kind::Variable)

@@ -1,8 +1,11 @@
 //! The state of one simulated machine. One lock guards it, and every call holds that throughout.
 
 mod allocation;
+mod blocking;
+mod capture;
 mod contexts;
 mod events;
+mod graphs;
 mod memory;
 mod modules;
 mod order;
@@ -15,16 +18,18 @@ mod work;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{LazyLock, Mutex, MutexGuard};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 
 use cuda_sys::driver::{
     CUDA_ERROR_INVALID_HANDLE, CUDA_ERROR_INVALID_VALUE, CUresult, cudaError_enum,
 };
 
 pub(crate) use self::allocation::Kind;
+pub(crate) use self::blocking::{BLOCKED, Callback, HostFn, ValueOp};
 pub(crate) use self::modules::{
     MOST_SHARED_BYTES, MOST_SHARED_BYTES_ON_REQUEST, MOST_THREADS, learn_linked,
 };
+pub(crate) use self::work::{Rows, Work};
 use crate::{Call, Config, Finding, FindingKind, lock};
 
 /// A machine's devices take this many handles, so that a `CUdevice` tells its machine.
@@ -61,6 +66,15 @@ pub(crate) struct World {
     functions: BTreeMap<Id, modules::Function>,
     memory: memory::Memory,
     pools: BTreeMap<Id, pools::Pool>,
+    graphs: BTreeMap<Id, graphs::Graph>,
+    /// By the graph that each is recording.
+    captures: BTreeMap<Id, capture::Capture>,
+    /// The end of each executable graph's last launch.
+    last_launches: BTreeMap<Id, order::Clock>,
+    /// The last stream memory operation to write each address.
+    last_writes: BTreeMap<u64, Arc<order::Op>>,
+    /// Calls of host code that have not run. While there are any, a thread works towards them.
+    driven: Vec<Arc<order::Op>>,
 }
 
 pub(crate) struct Injection {
@@ -169,6 +183,11 @@ impl World {
             functions: BTreeMap::new(),
             memory: memory::Memory::default(),
             pools: BTreeMap::new(),
+            graphs: BTreeMap::new(),
+            captures: BTreeMap::new(),
+            last_launches: BTreeMap::new(),
+            last_writes: BTreeMap::new(),
+            driven: Vec::new(),
         })))
     }
 
@@ -203,11 +222,13 @@ impl World {
         let streams = self.streams.iter().filter(|(_, queue)| queue.is_users());
         let modules = self.modules.iter().filter(|(_, module)| module.is_users());
         let pools = self.pools.iter().filter(|(_, pool)| pool.is_users());
+        let graphs = self.graphs.iter().filter(|(_, graph)| graph.role != graphs::Role::Child);
         (self.users_contexts().map(|id| named("context", &id)))
             .chain(streams.map(|(id, _)| named("stream", id)))
             .chain(self.events.keys().map(|id| named("event", id)))
             .chain(modules.map(|(id, _)| named("module", id)))
             .chain(pools.map(|(id, _)| named("pool", id)))
+            .chain(graphs.map(|(id, _)| named("graph", id)))
             .chain(self.memory.alive())
             .collect()
     }

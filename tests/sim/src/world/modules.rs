@@ -238,10 +238,29 @@ impl World {
     pub(crate) unsafe fn launch(
         &mut self,
         function: Id,
-        mut shape: Shape,
+        shape: Shape,
         stream: Id,
         args: *mut *mut c_void,
     ) -> Result {
+        // SAFETY: the caller's promise.
+        let (what, work) =
+            unsafe { self.prepare_launch(function, shape, self.queue(stream).context, args)? };
+        self.enqueue(stream, &what, work);
+        Ok(())
+    }
+
+    /// Checks a launch, and returns its name and its work.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Self::launch`].
+    pub(crate) unsafe fn prepare_launch(
+        &mut self,
+        handle: Id,
+        mut shape: Shape,
+        context: Id,
+        args: *mut *mut c_void,
+    ) -> Result<(String, Work)> {
         if let Some(workspace) = &mut shape.workspace {
             if shape.grid != [1; 3] {
                 return fail(
@@ -249,13 +268,12 @@ impl World {
                     "one block at a time is resident here",
                 );
             }
-            *workspace = self.place(self.queue(stream).context, Kind::Variable, 8, |world| {
-                world.host_op("a cooperative launch")
-            })?;
+            *workspace = self
+                .place(context, Kind::Variable, 8, |world| world.host_op("a cooperative launch"))?;
         }
-        let (facts, function) = (self.facts(function)?, self.function(function)?);
+        let (facts, function) = (self.facts(handle)?, self.function(handle)?);
         let module = self.module(function.module)?;
-        if module.context != self.queue(stream).context {
+        if module.context != context {
             return fail(
                 CUDA_ERROR_INVALID_HANDLE,
                 "the kernel and the stream are of different contexts",
@@ -298,7 +316,14 @@ impl World {
         }
         let what = format!("kernel `{}`", kernel.name);
         let launch = Launch { kernel: function.kernel, shape, params, addresses, shared_bytes };
-        self.enqueue(stream, &what, Work::Launch { module: function.module, launch });
-        Ok(())
+        Ok((
+            what,
+            Work::Launch {
+                module: function.module,
+                function: handle,
+                launch,
+                pointers: Vec::new(),
+            },
+        ))
     }
 }

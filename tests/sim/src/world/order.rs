@@ -24,14 +24,24 @@ pub(super) struct Op {
     pub(super) after: Clock,
     /// The sequence number at which the host learned that it had finished.
     pub(super) seen_at: AtomicU64,
+    /// It follows whatever the host had seen by this sequence number. That is its own, unless a
+    /// wait for a value has held it up.
+    pub(super) starts_after: AtomicU64,
 }
 
 impl Op {
     /// Whether CUDA guarantees that `earlier` finishes before this starts.
     pub(super) fn follows(&self, earlier: &Self) -> bool {
         (earlier.stream == self.stream && earlier.tick <= self.tick)
-            || earlier.seen_before(self.sequence)
+            || earlier.seen_before(self.starts_after.load(Relaxed))
             || self.after.get(&earlier.stream).is_some_and(|tick| *tick >= earlier.tick)
+    }
+
+    /// All that it follows.
+    pub(super) fn before(&self) -> Clock {
+        let mut clock = (*self.after).clone();
+        clock.insert(self.stream, self.tick - 1);
+        Arc::new(clock)
     }
 
     pub(super) fn seen_before(&self, sequence: u64) -> bool {

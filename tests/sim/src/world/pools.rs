@@ -103,6 +103,7 @@ impl World {
         pool: Option<Id>,
         len: usize,
     ) -> Result<u64> {
+        self.refuse_in_capture(stream, "in the simulator, an allocation")?;
         let context = self.streams[&stream].context;
         let pool = pool.map_or_else(|| self.default_pool(self.contexts[&context].device), Ok)?;
         self.pool(pool)?;

@@ -1,11 +1,15 @@
 //! Streams: queues that run only when the host waits for them, and then only as far as it must.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use cuda_sys::driver::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUDA_ERROR_NOT_READY, CUstream};
+use cuda_sys::driver::{
+    CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUDA_ERROR_NOT_READY,
+    CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, CUstream,
+};
 
+use super::capture::Point;
 use super::order::{Clock, HOST, Op};
 use super::work::Work;
 use super::{Id, Result, World, bad_handle};
@@ -22,15 +26,17 @@ pub(crate) struct Queue {
     pub(crate) priority: i32,
     /// Whether it and its context's default stream wait for each other.
     pub(crate) blocking: bool,
-    /// The default stream, or a thread's.
+    /// The default stream, a thread's, or one that a graph runs on.
     pub(super) implicit: bool,
     destroyed: bool,
     after: Clock,
     queued: u64,
-    pending: VecDeque<(Arc<Op>, Work)>,
+    pub(super) pending: VecDeque<(Arc<Op>, Work)>,
     /// Those that the host has not seen finish, whether they have run or not.
     unseen: VecDeque<Arc<Op>>,
     polls: u32,
+    /// Present while it is capturing.
+    pub(super) point: Option<Point>,
 }
 
 impl Queue {
@@ -61,8 +67,17 @@ impl World {
         id
     }
 
-    /// Resolves a handle, and fails if its context is dead.
+    /// Resolves a handle, and fails if its context is dead or its capture spoiled.
     pub(crate) fn stream(&mut self, handle: CUstream) -> Result<Id> {
+        let stream = self.any_stream(handle)?;
+        if self.is_spoiled(stream) {
+            Err(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED.into())
+        } else {
+            Ok(stream)
+        }
+    }
+
+    pub(crate) fn any_stream(&mut self, handle: CUstream) -> Result<Id> {
         if handle.is_null() || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD {
             let context = self.current()?;
             return Ok(self.implicit_stream(context, handle == CU_STREAM_PER_THREAD));
@@ -76,31 +91,43 @@ impl World {
         &self.streams[&stream]
     }
 
-    fn queue_mut(&mut self, stream: Id) -> &mut Queue {
+    pub(super) fn queue_mut(&mut self, stream: Id) -> &mut Queue {
         self.streams.get_mut(&stream).expect("the handle was resolved in this call")
     }
 
     /// Its work still runs.
     pub(crate) fn destroy_stream(&mut self, handle: CUstream) -> Result {
-        let stream = self.stream(handle)?;
-        let queue = self.queue_mut(stream);
-        if queue.implicit {
+        let stream = self.any_stream(handle)?;
+        if self.streams[&stream].implicit {
             return Err(bad_handle("stream of your own"));
         }
+        if let Ok(graph) = self.end_capture(stream) {
+            self.remove_graph(graph);
+        }
+        self.retire_stream(stream);
+        Ok(())
+    }
+
+    pub(super) fn retire_stream(&mut self, stream: Id) {
+        let queue = self.queue_mut(stream);
         queue.destroyed = true;
         if queue.unseen.is_empty() {
             self.streams.remove(&stream);
         }
-        Ok(())
     }
 
     pub(super) fn host_op(&mut self, what: &str) -> Arc<Op> {
         let sequence = self.next_sequence();
         let (after, seen_at) = (Clock::default(), AtomicU64::new(sequence));
-        Arc::new(Op { what: what.into(), stream: HOST, tick: sequence, sequence, after, seen_at })
+        let (what, starts_after) = (what.into(), AtomicU64::new(sequence));
+        Arc::new(Op { what, stream: HOST, tick: sequence, sequence, after, seen_at, starts_after })
     }
 
     pub(super) fn enqueue(&mut self, stream: Id, what: &str, work: Work) -> Arc<Op> {
+        if let Some(point) = self.streams[&stream].point.clone() {
+            self.capture(stream, point, what, work);
+            return self.host_op(what);
+        }
         if self.streams[&stream].pending.len() >= LONGEST {
             self.run(&self.frontier(stream));
         }
@@ -117,9 +144,14 @@ impl World {
             sequence,
             after,
             seen_at,
+            starts_after: AtomicU64::new(sequence),
         });
+        let calls_host = matches!(work, Work::HostFn(_) | Work::Callback(_));
         queue.pending.push_back((op.clone(), work));
         queue.unseen.push_back(op.clone());
+        if calls_host {
+            self.drive(&op);
+        }
         op
     }
 
@@ -177,30 +209,50 @@ impl World {
         clock.iter().map(|(id, tick)| (*id, *tick)).find(unfinished)
     }
 
-    /// Runs what `clock` covers and nothing else. The host learns nothing from it.
-    pub(super) fn run(&mut self, clock: &Clock) {
+    /// Runs what `clock` covers, and says whether all of it could run. The host learns nothing.
+    /// Nothing else runs, unless a wait for a value needs it.
+    pub(super) fn run(&mut self, clock: &Clock) -> bool {
+        let is_value = |queue: &Queue| matches!(queue.pending.front(), Some((_, Work::Value(_))));
+        while !self.run_until_blocked(clock) {
+            let before = self.unfinished.len();
+            if self.streams.values().any(is_value) {
+                self.run_until_blocked(&self.frontier_of(|_| true));
+            }
+            if self.unfinished.len() == before {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn run_until_blocked(&mut self, clock: &Clock) -> bool {
         let mut goals: Vec<(Id, u64)> = clock.iter().map(|(id, tick)| (*id, *tick)).collect();
+        let mut blocked = BTreeSet::new();
         while let Some(&(stream, tick)) = goals.last() {
             let next = self.streams.get(&stream).and_then(|queue| queue.pending.front());
-            let Some((op, _)) = next.filter(|(op, _)| op.tick <= tick) else {
+            let Some((op, _)) =
+                next.filter(|(op, _)| op.tick <= tick && !blocked.contains(&stream))
+            else {
                 goals.pop();
                 continue;
             };
-            if let Some(earlier) = self.first_unfinished(&op.after) {
-                goals.push(earlier);
-                continue;
+            match self.first_unfinished(&op.after) {
+                Some(earlier) if !blocked.contains(&earlier.0) => goals.push(earlier),
+                None if self.can_finish(stream) => {
+                    let queue = self.queue_mut(stream);
+                    let (context, (op, work)) =
+                        (queue.context, queue.pending.pop_front().expect("it was just seen"));
+                    self.execute(context, &op, work);
+                    self.unfinished.remove(&op.sequence);
+                }
+                _ => _ = blocked.insert(stream),
             }
-            let queue = self.queue_mut(stream);
-            let (context, (op, work)) =
-                (queue.context, queue.pending.pop_front().expect("it was just seen"));
-            self.execute(context, &op, work);
-            self.unfinished.remove(&op.sequence);
         }
+        blocked.is_empty()
     }
 
-    /// Runs what `clock` covers, and orders all that the host does next after it.
-    pub(super) fn wait_on_host(&mut self, clock: &Clock) {
-        self.run(clock);
+    /// Orders all that the host does next after `clock`, which has run.
+    pub(super) fn observe(&mut self, clock: &Clock) {
         let now = self.next_sequence();
         for (id, tick) in clock.iter() {
             let Some(queue) = self.streams.get_mut(id) else { continue };
@@ -210,7 +262,6 @@ impl World {
                 self.streams.remove(id);
             }
         }
-        self.release_pools();
     }
 
     /// One query of `clock`, by something that has been refused `polls` times in a row.
@@ -220,17 +271,18 @@ impl World {
             return Err(CUDA_ERROR_NOT_READY.into());
         }
         *polls = 0;
-        self.wait_on_host(clock);
-        Ok(())
+        self.wait_on_host(clock).or(Err(CUDA_ERROR_NOT_READY.into()))
     }
 
     pub(crate) fn synchronize_stream(&mut self, stream: Id) -> Result {
+        self.refuse_in_capture(stream, "a wait")?;
         self.order_against_default(stream);
-        self.wait_on_host(&self.frontier(stream));
+        self.wait_on_host(&self.frontier(stream))?;
         self.context(self.streams[&stream].context).map(drop)
     }
 
     pub(crate) fn query_stream(&mut self, stream: Id) -> Result {
+        self.refuse_in_capture(stream, "a query")?;
         self.order_against_default(stream);
         let mut polls = self.streams[&stream].polls;
         let outcome = self.poll(&self.frontier(stream), &mut polls);

@@ -9,11 +9,12 @@ use cuda_sys::driver::{CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_NOT_SUPPORTED};
 
 use super::order::Op;
 use super::touch::Toucher;
-use super::{Id, Kind, Result, World, fail, invalid};
+use super::{Callback, HostFn, Id, Kind, Result, ValueOp, World, fail, invalid};
 use crate::FindingKind;
 use crate::exec::{Device, Fault, Launch, Touch};
 
-pub(super) enum Work {
+#[derive(Clone)]
+pub(crate) enum Work {
     Nothing,
     /// A timed event's.
     Stamp(Arc<AtomicU64>),
@@ -22,11 +23,10 @@ pub(super) enum Work {
         from: u64,
         len: usize,
     },
-    /// The address of each row, at both ends.
     CopyRows {
-        to: Vec<u64>,
-        from: Vec<u64>,
-        width: usize,
+        to: Rows,
+        from: Rows,
+        extent: [usize; 3],
     },
     /// From ordinary host memory, which was read when the copy was queued.
     Store {
@@ -47,8 +47,31 @@ pub(super) enum Work {
     Free(u64),
     Launch {
         module: Id,
+        function: Id,
         launch: Launch,
+        /// To each argument, for whoever asks a graph's node for them.
+        pointers: Vec<usize>,
     },
+    Value(ValueOp),
+    HostFn(HostFn),
+    Callback(Callback),
+    /// Only in a graph, whose launch queues this one's nodes in its place.
+    Child(Id),
+}
+
+/// One end of a copy in three dimensions.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows {
+    pub(crate) start: u64,
+    pub(crate) pitch: usize,
+    pub(crate) per_plane: usize,
+}
+
+impl Rows {
+    /// Counting through planes of `height` rows.
+    fn address_of(self, row: usize, height: usize) -> u64 {
+        self.start + ((row / height * self.per_plane + row % height) * self.pitch) as u64
+    }
 }
 
 impl World {
@@ -73,6 +96,16 @@ impl World {
         if (0..2).any(|end| on_device[end] && kinds[end].is_none()) {
             return invalid("a device address is not one that CUDA gave out");
         }
+        let [to_host, from_host] = kinds.map(|kind| kind.is_none_or(|kind| kind == Kind::Pinned));
+        let capturing = self.streams[&stream].point.is_some();
+        let waits = kinds[0].is_none() || (to_host && from_host && !capturing);
+        if kinds.contains(&None) {
+            self.refuse_in_capture(stream, "in the simulator, a copy of ordinary host memory")?;
+        }
+        // First, so that the wait below cannot block with the copy already queued.
+        if waits {
+            self.synchronize_stream(stream)?;
+        }
         let work = match kinds {
             [Some(_), Some(_)] => Work::Copy { to, from, len },
             [Some(_), None] => Work::Store {
@@ -82,36 +115,32 @@ impl World {
             },
             [None, Some(_)] => Work::Load { to, from, len },
             [None, None] => {
-                self.synchronize_stream(stream)?;
                 // SAFETY: the caller's promise.
                 unsafe { ptr::copy(host(from), host(to), len) };
                 return Ok(false);
             }
         };
         self.enqueue(stream, what, work);
-        let [to_host, from_host] = kinds.map(|kind| kind.is_none_or(|kind| kind == Kind::Pinned));
-        if kinds[0].is_none() || (to_host && from_host) {
+        if waits {
             self.synchronize_stream(stream)?;
         }
         Ok(kinds.contains(&Some(Kind::Pinned)))
     }
 
-    /// Queues a copy of rows, whose addresses ascend.
-    pub(crate) fn copy_rows(
-        &mut self,
-        what: &str,
-        stream: Id,
-        [to, from]: [Vec<u64>; 2],
-        width: usize,
-    ) -> Result {
-        for rows in [&to, &from] {
-            let span = (rows[rows.len() - 1] - rows[0]) as usize + width;
-            if self.check_span(what, rows[0], span)?.is_none() {
+    pub(crate) fn copy_rows(&mut self, what: &str, stream: Id, work: Work) -> Result {
+        let Work::CopyRows { to, from, extent: [width @ (1..), height @ (1..), depth @ (1..)] } =
+            work
+        else {
+            return Ok(());
+        };
+        for rows in [to, from] {
+            let span = (rows.address_of(height * depth - 1, height) - rows.start) as usize + width;
+            if self.check_span(what, rows.start, span)?.is_none() {
                 let why = "the simulator copies rows only within device and pinned memory";
                 return fail(CUDA_ERROR_NOT_SUPPORTED, why);
             }
         }
-        self.enqueue(stream, what, Work::CopyRows { to, from, width });
+        self.enqueue(stream, what, work);
         Ok(())
     }
 
@@ -136,6 +165,9 @@ impl World {
 
     pub(super) fn execute(&mut self, context: Id, op: &Arc<Op>, work: Work) {
         self.nanoseconds += 1000;
+        if let Work::Callback(callback) = work {
+            return self.run_callback(context, op, callback);
+        }
         if self.contexts.get(&context).is_none_or(|context| context.fault.is_some()) {
             return;
         }
@@ -153,7 +185,8 @@ impl World {
         work: Work,
     ) -> std::result::Result<(), Fault> {
         match work {
-            Work::Nothing => {}
+            Work::Nothing | Work::HostFn(_) | Work::Callback(_) | Work::Child(_) => {}
+            Work::Value(value) => self.run_value_op(op, value)?,
             Work::Stamp(time) => time.store(self.nanoseconds, Relaxed),
             Work::Free(address) => {
                 _ = self.memory.allocations.entry(address).and_modify(|a| a.release_storage())
@@ -163,9 +196,10 @@ impl World {
                 let bytes = memory.bytes(from, len, Touch::Read)?.to_vec();
                 memory.bytes(to, len, Touch::Write)?.copy_from_slice(&bytes);
             }
-            Work::CopyRows { to, from, width } => {
+            Work::CopyRows { to, from, extent: [width, height, depth] } => {
                 let mut memory = Toucher::new(self, op, None);
-                for (to, from) in to.into_iter().zip(from) {
+                for row in 0..height * depth {
+                    let [to, from] = [to, from].map(|rows| rows.address_of(row, height));
                     let bytes = memory.bytes(from, width, Touch::Read)?.to_vec();
                     memory.bytes(to, width, Touch::Write)?.copy_from_slice(&bytes);
                 }
@@ -189,7 +223,7 @@ impl World {
                         .for_each(|word| word.copy_from_slice(&pattern)),
                 }
             }
-            Work::Launch { module, launch } => {
+            Work::Launch { module, launch, .. } => {
                 let Some(program) = self.modules.get(&module).map(|module| module.program.clone())
                 else {
                     let message =
