@@ -8,9 +8,11 @@ use std::{fmt, mem, ptr};
 
 use cuda_sys::driver::{CUcontext, CUevent};
 
+use crate::callback::{Lines, is_in_host_fn};
 use crate::check::driver;
 use crate::copy::Mover;
 use crate::drop_hook::report;
+use crate::graph::Activity;
 use crate::memory::Pools;
 use crate::order::VariableOrder;
 use crate::ownership::{Handle, Ownership};
@@ -40,6 +42,7 @@ pub(crate) struct Shared {
     pub(crate) pools: Pools,
     pub(crate) peers: Peers,
     pub(crate) mover: Mover,
+    pub(crate) lines: Lines,
     pub(crate) variables: VariableOrder,
     pub(crate) profiler_ranges: Mutex<usize>,
     ownership: Ownership,
@@ -122,6 +125,7 @@ impl Context {
             pools: Pools::default(),
             peers: Peers::default(),
             mover: Mover::default(),
+            lines: Lines::default(),
             variables: VariableOrder::default(),
             profiler_ranges: Mutex::new(0),
             ownership,
@@ -134,10 +138,20 @@ impl Context {
         self.0.device
     }
 
-    /// Waits for all of its streams, those of other threads and libraries too.
+    /// Waits for all of its streams, those of other threads and libraries too, and for their callbacks.
+    ///
+    /// That would spoil a [capture](Self::capture). So it first waits up to two seconds for those
+    /// of other threads to end, and fails if there still is one.
     #[doc(alias("cuCtxSynchronize", "cudaDeviceSynchronize", "hipDeviceSynchronize"))]
     #[track_caller]
     pub fn synchronize(&self) -> Result<()> {
+        self.wait_for_gpu().map(|()| self.0.lines.wait())
+    }
+
+    /// As [`synchronize`](Self::synchronize), but not for callbacks.
+    #[track_caller]
+    pub(crate) fn wait_for_gpu(&self) -> Result<()> {
+        let _waiting = Activity::wait_for(self.as_raw())?;
         // SAFETY: it takes no arguments.
         self.scope(|| unsafe { driver!(cuCtxSynchronize()) })
     }
@@ -248,6 +262,9 @@ impl Shared {
     #[inline]
     #[track_caller]
     fn enter(&self) -> Result<bool> {
+        if is_in_host_fn() {
+            return Err(Error::invalid("a host function cannot call CUDA; a callback can"));
+        }
         // Other code may change the current context at any time, so it is never cached.
         let mut current = ptr::null_mut();
         // SAFETY: `current` is a valid output, and `self` keeps its own handle live.
@@ -278,7 +295,7 @@ impl Drop for Shared {
         report(self.scope(|| {
             drop(pools);
             report(self.shelf.set_options(StagingOptions::off()));
-            report(self.mover.unload());
+            report(self.mover.unload(self.raw.0));
             for event in events {
                 // SAFETY: the pool was the event's only owner.
                 report(unsafe { driver!(cuEventDestroy(event.0)) });

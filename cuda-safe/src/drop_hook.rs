@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use cuda_sys::driver::CUDA_ERROR_DEINITIALIZED;
 
-use crate::{Code, Error, Result, lock};
+use crate::{Code, Error, ErrorKind, Result, lock};
 
 type Hook = Arc<dyn Fn(&Error) + Send + Sync>;
 
@@ -18,7 +18,8 @@ thread_local! {
     static CLOSING: Cell<Option<Result<()>>> = const { Cell::new(None) };
 }
 
-/// Sets what happens when a destructor fails. The default writes the error to standard error.
+/// Sets what happens when a destructor fails, or a [callback](crate::Stream::add_callback) panics.
+/// The default writes the error to standard error.
 ///
 /// A destructor never panics, and never passes its failure on to a later call. What it could not
 /// free safely is leaked. The hook may run on any thread and inside any call of this crate, so it
@@ -60,6 +61,9 @@ pub(crate) fn report(outcome: Result<()>) {
     let hook = lock(&HOOK).clone();
     match hook {
         Some(hook) => _ = catch_unwind(AssertUnwindSafe(|| hook(&error))),
+        None if error.kind() == ErrorKind::Panic => {
+            _ = writeln!(std::io::stderr(), "cuda-safe: {error}")
+        }
         None => _ = writeln!(std::io::stderr(), "cuda-safe: while dropping: {error}"),
     }
 }

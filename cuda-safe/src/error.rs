@@ -48,8 +48,10 @@ pub enum ErrorKind {
     InvalidArgument,
     /// The run-time compiler refused the source, or could not be found.
     Compiler,
-    /// A file could not be read.
+    /// A file could not be read or written.
     Io,
+    /// A callback or a host function panicked.
+    Panic,
     /// Any other failure that CUDA reported.
     Cuda,
 }
@@ -187,6 +189,11 @@ impl Error {
         let mut error = Self::new(ErrorKind::Io, format!("cannot {doing}: {source}").into());
         error.0.source = Some(source);
         error
+    }
+
+    #[cold]
+    pub(crate) fn panicked(message: &str) -> Self {
+        Self::new(ErrorKind::Panic, format!("a callback panicked with `{message}`").into())
     }
 
     /// `#[track_caller]` stops at a closure, so whoever runs one moves its errors to their caller.

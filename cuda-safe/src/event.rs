@@ -1,6 +1,7 @@
 //! Events.
 #![allow(unsafe_code)]
 
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 use std::{fmt, ptr};
 
@@ -8,14 +9,18 @@ use cuda_sys::driver::{CU_EVENT_BLOCKING_SYNC, CU_EVENT_DISABLE_TIMING, CUevent,
 
 use crate::check::{driver, ready};
 use crate::drop_hook::report;
+use crate::order::{Capture, Marker};
 use crate::ownership::{Handle, Ownership};
-use crate::{Context, Error, Result, Stream};
+use crate::{Context, Error, Result, Stream, lock};
 
 /// A point in a stream's work, to wait for or to time.
 ///
-/// Buffers are ordered without them. An event that was never recorded counts as done.
+/// Buffers are ordered without them. An event that was never recorded counts as done. One that was
+/// last recorded inside a capture can only be waited for by the streams of that capture.
 pub struct Event {
     raw: Handle<CUevent>,
+    /// A capture never gets the handle, through which it could draw in other streams.
+    captured: Mutex<Option<(Weak<Capture>, Marker)>>,
     ownership: Ownership,
     ctx: Context,
 }
@@ -82,8 +87,15 @@ impl Stream {
     #[doc(alias("cuEventRecord", "cudaEventRecord", "hipEventRecord"))]
     #[track_caller]
     pub fn record(&self, event: &Event) -> Result<()> {
-        // SAFETY: both handles are live.
-        self.context().scope(|| unsafe { driver!(cuEventRecord(event.as_raw(), self.as_raw())) })
+        self.submit([], &[], || {
+            *lock(&event.captured) = match &self.0.capture {
+                Some(capture) => Some((Arc::downgrade(capture), Marker::record(self)?)),
+                // SAFETY: both handles are live.
+                None => unsafe { driver!(cuEventRecord(event.as_raw(), self.as_raw())) }
+                    .map(|()| None)?,
+            };
+            Ok(())
+        })
     }
 
     /// Holds later work on this stream until what `event` now stands for has run. The host does
@@ -91,9 +103,16 @@ impl Stream {
     #[doc(alias("cuStreamWaitEvent", "cudaStreamWaitEvent", "hipStreamWaitEvent"))]
     #[track_caller]
     pub fn wait(&self, event: &Event) -> Result<()> {
-        // SAFETY: both handles are live.
-        self.context()
-            .scope(|| unsafe { driver!(cuStreamWaitEvent(self.as_raw(), event.as_raw(), 0)) })
+        self.submit([], &[], || match (&self.0.capture, &*lock(&event.captured)) {
+            // SAFETY: both handles are live.
+            (None, None) => unsafe { driver!(cuStreamWaitEvent(self.as_raw(), event.as_raw(), 0)) },
+            (Some(own), Some((other, marker))) if other.as_ptr() == Arc::as_ptr(own) => {
+                marker.hold(self)
+            }
+            _ => {
+                Err(Error::invalid("an event cannot be waited for across the bounds of a capture"))
+            }
+        })
     }
 }
 
@@ -103,13 +122,27 @@ impl Event {
         if raw.is_null() {
             return Err(Error::invalid("the event handle is null"));
         }
-        Ok(Self { raw: Handle(raw), ownership, ctx: ctx.clone() })
+        Ok(Self { raw: Handle(raw), captured: Mutex::default(), ownership, ctx: ctx.clone() })
+    }
+
+    /// The context that it belongs to.
+    pub fn context(&self) -> &Context {
+        &self.ctx
+    }
+
+    #[track_caller]
+    fn check_live(&self) -> Result<()> {
+        if lock(&self.captured).is_some() {
+            return Err(Error::invalid("the event was last recorded inside a capture"));
+        }
+        Ok(())
     }
 
     /// Whether the work that it stands for has run. It does not wait.
     #[doc(alias("cuEventQuery", "cudaEventQuery", "hipEventQuery"))]
     #[track_caller]
     pub fn is_done(&self) -> Result<bool> {
+        self.check_live()?;
         // SAFETY: `self` keeps the handle live.
         self.ctx.scope(|| ready(unsafe { cuEventQuery(self.as_raw()) }, "cuEventQuery"))
     }
@@ -118,6 +151,7 @@ impl Event {
     #[doc(alias("cuEventSynchronize", "cudaEventSynchronize", "hipEventSynchronize"))]
     #[track_caller]
     pub fn synchronize(&self) -> Result<()> {
+        self.check_live()?;
         // SAFETY: `self` keeps the handle live.
         self.ctx.scope(|| unsafe { driver!(cuEventSynchronize(self.as_raw())) })
     }

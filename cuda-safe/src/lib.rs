@@ -30,9 +30,11 @@
 //! # Raw handles
 //!
 //! Every owning type has `as_raw`, `into_raw`, `from_raw` and `borrow_raw`, and [`check!`] turns a
-//! call through [`sys`] into a [`Result`]. Work queued through raw handles is not tracked.
+//! call through [`sys`] into a [`Result`]. Work queued through raw handles is tracked only inside
+//! [`Stream::foreign`].
 
 mod attribute;
+mod callback;
 mod check;
 mod compat;
 mod context;
@@ -41,6 +43,9 @@ mod device;
 mod drop_hook;
 mod error;
 mod event;
+mod flag;
+mod foreign;
+mod graph;
 mod launch;
 mod limit;
 mod memory;
@@ -51,6 +56,7 @@ mod order;
 mod ownership;
 mod peer;
 mod profiler;
+mod refused;
 pub mod runtime;
 mod scalars;
 mod staging;
@@ -59,6 +65,7 @@ mod version;
 
 pub use attribute::Attribute;
 pub use bytemuck::{self, Pod};
+pub use callback::Pending;
 pub use context::Context;
 pub use copy::{Axes, Destination, Route, Source, Window};
 pub use cuda_sys as sys;
@@ -66,17 +73,21 @@ pub use device::{ComputeCapability, Device, Uuid};
 pub use drop_hook::{close, set_drop_hook};
 pub use error::{Code, Error, ErrorKind, Result};
 pub use event::{Event, EventOptions};
+pub use flag::{Flag, HostFlag, Until, ValueOp, Word};
+pub use foreign::Foreign;
+pub use graph::{Graph, Node};
 pub use launch::{
     Arg, ArgList, Args, CachePreference, Dim3, Dynamic, Function, FunctionAttributes, Kernel,
     Launch, LaunchWith, Param, Params,
 };
 pub use limit::{Limit, MemoryInfo};
 pub use memory::{
-    Alias, Buffer, DevicePtr, Memory, MemoryMut, Pinned, Pool, PoolUsage, RegisterError, View,
-    ViewMut,
+    Alias, Buffer, DevicePtr, Memory, MemoryMut, Pinned, Pool, PoolUsage, ReadGuard, View, ViewMut,
+    WriteGuard,
 };
 pub use module::{Module, Variable};
 pub use profiler::ProfilerRange;
+pub use refused::Refused;
 pub use scalars::{BFloat16, Bool, Half, Void};
 pub use staging::StagingOptions;
 pub use stream::{Stream, StreamOptions};

@@ -3,15 +3,17 @@
 
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, OnceLock, RwLock};
 use std::{fmt, ptr};
 
 use cuda_sys::driver::{
     CU_STREAM_LEGACY, CU_STREAM_NON_BLOCKING, CU_STREAM_PER_THREAD, CUstream, cuStreamQuery,
 };
 
+use crate::callback::Line;
 use crate::check::{driver, ready};
 use crate::drop_hook::report;
+use crate::order::{Capture, Legs};
 use crate::ownership::{Handle, Ownership};
 use crate::staging::Ring;
 use crate::{Context, Error, Result};
@@ -29,6 +31,10 @@ pub(crate) struct Shared {
     pub(crate) number: u64,
     /// Shared by each operation that takes an allocation's shortcut.
     pub(crate) gate: RwLock<()>,
+    pub(crate) legs: Legs,
+    /// A stream is made for a capture, and never serves anything else.
+    pub(crate) capture: Option<Arc<Capture>>,
+    pub(crate) line: OnceLock<Arc<Line>>,
     pub(crate) ring: Ring,
     ownership: Ownership,
     ctx: Context,
@@ -73,19 +79,28 @@ impl Context {
     #[doc(alias("cudaStreamCreateWithFlags", "hipStreamCreateWithPriority"))]
     #[track_caller]
     pub fn new_stream_with(&self, options: StreamOptions) -> Result<Stream> {
+        self.create_stream(options, None)
+    }
+
+    #[track_caller]
+    pub(crate) fn create_stream(
+        &self,
+        options: StreamOptions,
+        capture: Option<Arc<Capture>>,
+    ) -> Result<Stream> {
         let flags = if options.blocking { 0 } else { CU_STREAM_NON_BLOCKING.0 as _ };
         self.scope(|| {
             let mut raw = ptr::null_mut();
             // SAFETY: `raw` is a valid output.
             unsafe { driver!(cuStreamCreateWithPriority(&mut raw, flags, options.priority))? };
-            Ok(Stream::wrap(self, raw, Ownership::owned()))
+            Ok(Stream::wrap(self, raw, Ownership::owned(), capture))
         })
     }
 
     /// Stream 0, which C code uses when it names none.
     #[doc(alias("CU_STREAM_LEGACY", "cudaStreamLegacy"))]
     pub fn default_stream(&self) -> Stream {
-        Stream::wrap(self, CU_STREAM_LEGACY, Ownership::borrowed(()))
+        Stream::wrap(self, CU_STREAM_LEGACY, Ownership::borrowed(()), None)
     }
 
     /// The priorities that differ from each other, from the most urgent to the least.
@@ -100,13 +115,21 @@ impl Context {
 }
 
 impl Stream {
-    fn wrap(ctx: &Context, raw: CUstream, ownership: Ownership) -> Self {
+    fn wrap(
+        ctx: &Context,
+        raw: CUstream,
+        ownership: Ownership,
+        capture: Option<Arc<Capture>>,
+    ) -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
         ctx.0.live_streams.fetch_add(1, Ordering::Relaxed);
         Self(Arc::new(Shared {
             raw: Handle(raw),
             number: MADE.fetch_add(1, Ordering::Relaxed),
             gate: RwLock::new(()),
+            legs: Legs::default(),
+            capture,
+            line: OnceLock::new(),
             ring: Ring::default(),
             ownership,
             ctx: ctx.clone(),
@@ -119,18 +142,31 @@ impl Stream {
         &self.0.ctx
     }
 
-    /// Waits until all the work queued so far has run, and reports a failure of that work.
+    /// Waits until all the work queued so far has run, callbacks too, and reports a failure of it.
     #[doc(alias("cuStreamSynchronize", "cudaStreamSynchronize", "hipStreamSynchronize"))]
     #[track_caller]
     pub fn synchronize(&self) -> Result<()> {
+        self.wait_for_gpu().map(|()| self.0.line.get().into_iter().for_each(|line| line.wait()))
+    }
+
+    /// As [`synchronize`](Self::synchronize), but not for callbacks.
+    #[track_caller]
+    pub(crate) fn wait_for_gpu(&self) -> Result<()> {
+        self.check_live("a wait")?;
         // SAFETY: `self` keeps the handle live.
         self.context().scope(|| unsafe { driver!(cuStreamSynchronize(self.as_raw())) })
     }
 
-    /// Whether all the work queued so far has run. It does not wait.
+    /// Whether all the work queued so far has run, callbacks too. It does not wait.
     #[doc(alias("cuStreamQuery", "cudaStreamQuery", "hipStreamQuery"))]
     #[track_caller]
     pub fn is_done(&self) -> Result<bool> {
+        Ok(self.gpu_is_done()? && self.0.line.get().is_none_or(|line| line.is_idle()))
+    }
+
+    #[track_caller]
+    pub(crate) fn gpu_is_done(&self) -> Result<bool> {
+        self.check_live("a query")?;
         // SAFETY: `self` keeps the handle live.
         self.context().scope(|| ready(unsafe { cuStreamQuery(self.as_raw()) }, "cuStreamQuery"))
     }
@@ -166,7 +202,9 @@ impl Stream {
     ///
     /// Memory and modules remember the streams that used them. Do not destroy the handle while
     /// any of those, or a clone of this stream, is alive.
+    #[track_caller]
     pub fn into_raw(self) -> Result<CUstream> {
+        self.check_live("giving up a stream")?;
         self.0.ownership.disown();
         Ok(self.as_raw())
     }
@@ -207,9 +245,9 @@ impl Stream {
         }
         if raw.is_null() || raw == CU_STREAM_LEGACY {
             ownership.disown();
-            return Ok(Self::wrap(ctx, CU_STREAM_LEGACY, ownership));
+            return Ok(Self::wrap(ctx, CU_STREAM_LEGACY, ownership, None));
         }
-        Ok(Self::wrap(ctx, raw, ownership))
+        Ok(Self::wrap(ctx, raw, ownership, None))
     }
 }
 

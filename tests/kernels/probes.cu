@@ -22,6 +22,9 @@ extern "C" __global__ void delayed_store(int *out, int value, unsigned milliseco
     *out = value;
 }
 
+/// Sets a word that others may be watching.
+extern "C" __global__ void set_flag(unsigned *flag, unsigned value) { atomicExch_system(flag, value); }
+
 /// Copies one element from the address that `table` holds.
 extern "C" __global__ void gather(const unsigned long long *table, int *out) {
     *out = *reinterpret_cast<const int *>(*table);

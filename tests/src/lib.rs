@@ -87,8 +87,10 @@ pub fn gpu() -> Gpu {
     let _alone = ALONE.lock().unwrap_or_else(PoisonError::into_inner);
     START.call_once(|| {
         // Loading a kernel at its first launch would wait for the device, and so hide races.
-        // SAFETY: only CUDA reads the environment without Rust's lock, and it has not started.
-        unsafe { std::env::set_var("CUDA_MODULE_LOADING", "EAGER") };
+        if std::env::var_os("CUDA_MODULE_LOADING").is_none() {
+            // SAFETY: only CUDA reads the environment without Rust's lock, and it has not started.
+            unsafe { std::env::set_var("CUDA_MODULE_LOADING", "EAGER") };
+        }
         match std::env::var("CUDA_TESTS_ON").as_deref() {
             Ok("gpu") => {}
             Ok("sim") => cuda_sim::install(),

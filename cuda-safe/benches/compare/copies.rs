@@ -106,7 +106,8 @@ pub(crate) fn run(races: &mut Races, Streams { ours, theirs }: &Streams) -> Resu
         // The raw side is a `Vec`. Memory that the CPU does not cache would be many times slower.
         let name = format!("the CPU reads pinned memory, {}", table::size(bytes));
         races.run(&name, Work::Bytes(bytes), &Side::TWO, |side| {
-            let bytes = if side == Side::Safe { pinned.read()? } else { &data[..] };
+            let pinned = pinned.read()?;
+            let bytes = if side == Side::Safe { &pinned[..] } else { &data[..] };
             timed(|| Ok(_ = std::hint::black_box(bytes.iter().fold(0, |sum, byte| sum ^ byte))))
         });
     }

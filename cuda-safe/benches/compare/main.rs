@@ -7,6 +7,8 @@ mod chart;
 mod copies;
 mod first;
 mod footprint;
+mod futures;
+mod graphs;
 mod host;
 mod kernels;
 mod launches;
@@ -52,6 +54,8 @@ fn run() -> Result<()> {
     let footprint = footprint::run(&mut races, &streams.ours)?;
     first::run(&mut races);
     launches::run(&mut races, &streams)?;
+    graphs::run(&mut races, &streams.ours)?;
+    let idle = futures::run(&mut races, &ctx)?;
     allocations::run(&mut races, &streams);
     pipelines::run(&mut races, &ctx)?;
     kernels::run(&mut races, &streams.ours)?;
@@ -60,7 +64,7 @@ fn run() -> Result<()> {
     // Last, since it gives up all but two cores.
     slices::run(&mut races, &streams, &card)?;
     table::print(&races.outcomes, &card);
-    footprint.iter().for_each(|line| println!("\n{line}"));
+    footprint.iter().chain(&idle).for_each(|line| println!("\n{line}"));
     Ok(())
 }
 

@@ -106,7 +106,8 @@ impl Pipelines<'_> {
             })
         });
 
-        let weighted = source.read()?.iter().zip(1_u64..).map(|(byte, at)| u64::from(*byte) * at);
+        let bytes = source.read()?;
+        let weighted = bytes.iter().zip(1_u64..).map(|(byte, at)| u64::from(*byte) * at);
         let expected = weighted.sum::<u64>().wrapping_mul((turns * ROUNDS / count) as u64);
         for slot in slots {
             ensure!(slot.work.download(&slot.total)? == [expected], "{name}: a total is wrong");

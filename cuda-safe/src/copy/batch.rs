@@ -6,7 +6,7 @@ use std::ptr;
 
 use super::ends::End;
 use super::mover::{Entry, Mover};
-use super::{check_lengths, len_of};
+use super::{TO_PLAIN, check_lengths, len_of};
 use crate::memory::Region;
 use crate::order::Access;
 use crate::ownership::Handle;
@@ -53,6 +53,9 @@ impl Stream {
     {
         let mut pairs: Vec<(S, D)> = pairs.into_iter().collect();
         for (index, (src, dst)) in pairs.iter().enumerate() {
+            if let End::Plain(_) = dst.reading().into() {
+                self.check_live(TO_PLAIN)?;
+            }
             check_lengths(src, dst)
                 .map_err(|e| e.with_note(format!("in pair {index} of a batch")))?;
         }

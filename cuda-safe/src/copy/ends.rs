@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use self::sealed::{Reading, Writing};
 use crate::memory::Region;
 use crate::ownership::Handle;
-use crate::{Buffer, Memory, MemoryMut, Pinned, View, ViewMut};
+use crate::{Buffer, Memory, MemoryMut, Pinned, ReadGuard, View, ViewMut, WriteGuard};
 
 /// What [`Stream::copy`](crate::Stream::copy) reads: a slice, array, `Vec` or boxed slice, any
 /// [`Memory`], or a reference to one of those.
@@ -100,6 +100,8 @@ end!([][T], |s| Reading::Plain(s), Writing::Plain(s));
 end!([const N: usize] [T; N], |s| Reading::Plain(s), Writing::Plain(s));
 end!([] Vec<T>, |s| Reading::Plain(s), Writing::Plain(s));
 end!([] Box<[T]>, |s| Reading::Plain(s), Writing::Plain(s));
+end!([] ReadGuard<'_, T>, |s| Reading::Plain(s));
+end!([] WriteGuard<'_, T>, |s| Reading::Plain(s), Writing::Plain(s));
 end!([] Buffer<T>, |m| Reading::Tracked(m.view()), Writing::Tracked(m.view_mut()));
 end!([] Pinned<T>, |m| Reading::Tracked(m.view()), Writing::Tracked(m.view_mut()));
 end!([] ViewMut<'_, T>, |m| Reading::Tracked(m.view()), Writing::Tracked(m.view_mut()));

@@ -24,6 +24,8 @@ use crate::memory::Region;
 use crate::staging::Transfer;
 use crate::{Buffer, Error, Memory, Result, Stream};
 
+const TO_PLAIN: &str = "a copy into a plain slice or a `Vec`, unlike one into pinned memory,";
+
 impl Stream {
     /// Copies `src` into `dst`, which must have the same length.
     ///
@@ -62,6 +64,7 @@ impl Stream {
                 self.copy_out(src.region, dst, false)
             }
             (Reading::Plain(src), Writing::Plain(dst)) => {
+                self.check_live(TO_PLAIN)?;
                 dst.copy_from_slice(src);
                 Ok(())
             }
@@ -72,9 +75,7 @@ impl Stream {
     #[track_caller]
     pub fn upload<S: Source + ?Sized>(&self, src: &S) -> Result<Buffer<S::Item>> {
         // SAFETY: the buffer is handed out only if the copy has covered all of it.
-        let mut buffer = unsafe { self.uninit(len_of(src))? };
-        self.copy(src, &mut buffer)?;
-        Ok(buffer)
+        unsafe { self.uninit(len_of(src))? }.initialise(self, |buffer| self.copy(src, buffer))
     }
 
     /// [Copies](Self::copy) `src` into a new `Vec`, and so waits for the work that writes it.
@@ -94,7 +95,7 @@ impl Stream {
     }
 
     #[track_caller]
-    fn copy_tracked(&self, src: Region<'_>, dst: Region<'_>) -> Result<()> {
+    pub(crate) fn copy_tracked(&self, src: Region<'_>, dst: Region<'_>) -> Result<()> {
         if src.bytes == 0 {
             return Ok(());
         }
@@ -117,10 +118,10 @@ impl Stream {
         if src.is_empty() {
             return Ok(());
         }
-        if !dst.is_pinned() {
+        if !dst.is_pinned() || self.is_capturing() {
             return Transfer::upload(self, src, dst);
         }
-        dst.wait_on_host(true)?;
+        let _loan = dst.lend(true)?;
         // SAFETY: `dst` is as long as `src`, exclusively borrowed, and no longer in use by the GPU.
         unsafe { ptr::copy_nonoverlapping(src.as_ptr(), dst.host().cast(), src.len()) };
         Ok(())
@@ -128,13 +129,14 @@ impl Stream {
 
     #[track_caller]
     fn copy_out(&self, src: Region<'_>, dst: &mut [MaybeUninit<u8>], fresh: bool) -> Result<()> {
+        self.check_live(TO_PLAIN)?;
         if dst.is_empty() {
             return Ok(());
         }
         if !src.is_pinned() {
             return Transfer::download(self, src, dst, fresh);
         }
-        src.wait_on_host(false)?;
+        let _loan = src.lend(false)?;
         // SAFETY: `src` is as long as `dst`, borrowed, and no longer being written by the GPU.
         unsafe { ptr::copy_nonoverlapping(src.host().cast(), dst.as_mut_ptr(), dst.len()) };
         Ok(())

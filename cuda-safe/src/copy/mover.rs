@@ -4,10 +4,11 @@
 use std::ptr;
 use std::sync::Mutex;
 
-use cuda_sys::driver::{CUdeviceptr, CUfunction, CUmodule};
+use cuda_sys::driver::{CUcontext, CUdeviceptr, CUfunction, CUmodule};
 
 use crate::check::driver;
 use crate::drop_hook::report;
+use crate::graph::Activity;
 use crate::ownership::Handle;
 use crate::{Result, Stream, lock};
 
@@ -63,8 +64,9 @@ impl Mover {
     }
 
     /// For the context's destructor.
-    pub(crate) fn unload(&self) -> Result<()> {
+    pub(crate) fn unload(&self, ctx: CUcontext) -> Result<()> {
         let Some(loaded) = lock(&self.0).take() else { return Ok(()) };
+        let _waiting = Activity::wait_for(ctx)?;
         // SAFETY: nothing can launch the kernel any more, and the wait outlasts those queued.
         unsafe {
             driver!(cuCtxSynchronize())?;

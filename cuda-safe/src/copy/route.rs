@@ -67,6 +67,8 @@ impl Stream {
         dst: Region<'_>,
     ) -> Result<()> {
         let (from_ctx, to_ctx) = (src.context(), dst.context());
+        // A graph has neither our blocks nor the peer call, but its plain copy finds a way.
+        let route = if self.is_capturing() { Route::Native } else { route };
         let through_host = match route {
             Route::Native => false,
             Route::Peer if from_ctx.device() == to_ctx.device() => false,

@@ -10,9 +10,10 @@ use cuda_sys::driver::{
 
 use super::ends::End;
 use super::route::from_any_context;
-use super::{Window, len_of};
+use super::{TO_PLAIN, Window, len_of};
 use crate::check::driver;
 use crate::memory::Region;
+use crate::order::Loan;
 use crate::ownership::Handle;
 use crate::staging::{Direction, Runs, Transfer};
 use crate::{Destination, Error, Memory, Result, Source, Stream};
@@ -53,7 +54,13 @@ impl Stream {
             return Ok(());
         }
         let (from, to) = (from.in_bytes(element), to.in_bytes(element));
-        match within_reach(src.reading().into(), dst.writing().into(), from, to)? {
+        let ends = [src.reading().into(), dst.writing().into()];
+        if let End::Plain(_) = ends[1] {
+            self.check_live(TO_PLAIN)?;
+        }
+        let (ends, _loan) =
+            if self.is_capturing() { (ends, None) } else { on_host(ends, from, to)? };
+        match ends {
             [End::Tracked(src), End::Tracked(dst)] => self.copy_strided(src, from, dst, to),
             // SAFETY: the plain end is borrowed, exclusively if it is written, and holds its window.
             [End::Plain(start), End::Tracked(dst)] => unsafe {
@@ -160,35 +167,41 @@ impl Stream {
             };
         }
         let (raw, contexts) = (self.as_raw(), [src.context(), dst.context()]);
-        if src.is_pinned() || dst.is_pinned() || contexts == [self.context(); 2] {
+        let on_devices = !src.is_pinned() && !dst.is_pinned();
+        let accesses = if on_devices {
+            from_any_context(src, dst)
+        } else {
+            [src.access(false), dst.access(true)]
+        };
+        if !on_devices || contexts == [self.context(); 2] || self.is_capturing() {
             let copy = describe!(CUDA_MEMCPY3D {});
             // SAFETY: each window lies in its region, and those are tracked and disjoint.
-            return self.submit([src.access(false), dst.access(true)], &[], || unsafe {
-                driver!(cuMemcpy3DAsync(&copy, raw))
-            });
+            return self.submit(accesses, &[], || unsafe { driver!(cuMemcpy3DAsync(&copy, raw)) });
         }
         let [from_ctx, to_ctx] = contexts.map(|ctx| ctx.as_raw());
         let copy = describe!(CUDA_MEMCPY3D_PEER { srcContext: from_ctx, dstContext: to_ctx });
         // SAFETY: as above.
-        self.submit(from_any_context(src, dst), &[], || unsafe {
-            driver!(cuMemcpy3DPeerAsync(&copy, raw))
-        })
+        self.submit(accesses, &[], || unsafe { driver!(cuMemcpy3DPeerAsync(&copy, raw)) })
     }
 }
 
 /// Between a plain end and a pinned one the host does the work, so it waits and treats both as plain.
 #[track_caller]
-fn within_reach<'a>(src: End<'a>, dst: End<'a>, from: Window, to: Window) -> Result<[End<'a>; 2]> {
-    let on_host = |region: Region<'a>| End::Plain(Handle(region.host().cast()));
-    match (src, dst) {
-        (End::Plain(_), End::Tracked(pinned)) if pinned.is_pinned() => {
-            spanned(pinned, to).wait_on_host(true).map(|()| [src, on_host(pinned)])
+fn on_host(
+    ends: [End<'_>; 2],
+    from: Window,
+    to: Window,
+) -> Result<([End<'_>; 2], Option<Loan<'_>>)> {
+    let plain = |region: Region<'_>| End::Plain(Handle(region.host().cast()));
+    Ok(match ends {
+        [src @ End::Plain(_), End::Tracked(pinned)] if pinned.is_pinned() => {
+            ([src, plain(pinned)], spanned(pinned, to).lend(true)?)
         }
-        (End::Tracked(pinned), End::Plain(_)) if pinned.is_pinned() => {
-            spanned(pinned, from).wait_on_host(false).map(|()| [on_host(pinned), dst])
+        [End::Tracked(pinned), dst @ End::Plain(_)] if pinned.is_pinned() => {
+            ([plain(pinned), dst], spanned(pinned, from).lend(false)?)
         }
-        _ => Ok([src, dst]),
-    }
+        _ => (ends, None),
+    })
 }
 
 fn spanned(region: Region<'_>, window: Window) -> Region<'_> {

@@ -1,4 +1,4 @@
-//! Works out why a launch was refused. Nothing here runs unless one was.
+//! Works out why a launch was refused. Nothing here runs unless one was, or is being captured.
 
 use super::config::Shape;
 use crate::{Attribute, Function, Result};

@@ -68,10 +68,17 @@ impl LaunchWith<'_> {
                 kernel.launch_plainly(&shape, stream, values)
             }
         };
-        let launch = || attempt().or_else(|error| recover(error, kernel, stream, &shape, &attempt));
+        let launch = || {
+            if stream.is_capturing() {
+                check_first(kernel, stream, &shape)?;
+            }
+            attempt().or_else(|error| recover(error, kernel, stream, &shape, &attempt))
+        };
         let queue = || match kernel.globals() {
             (Globals::None, _) => launch(),
-            (globals, key) => stream.in_variable_order(key, globals == Globals::Mutable, launch),
+            (globals, key) => {
+                stream.in_variable_order(&[(key, globals == Globals::Mutable)], launch)
+            }
         };
         stream
             .submit(args.map(|arg| arg.access), &self.accesses, queue)
@@ -92,6 +99,15 @@ unsafe fn launch_with_attributes(
     shape.with_config(stream.as_raw(), |config| unsafe {
         driver!(cuLaunchKernelEx(config, function.as_raw(), values, ptr::null_mut()))
     })
+}
+
+/// A launch that the driver refuses may spoil a capture, so there the limits are examined before.
+#[cold]
+fn check_first(kernel: &dyn Target, stream: &Stream, shape: &Shape) -> Result<()> {
+    match limits::examine(&kernel.function(stream)?, shape)? {
+        Verdict::Broke(limit) => Err(Error::invalid(limit)),
+        Verdict::TryAgain | Verdict::Unknown => Ok(()),
+    }
 }
 
 #[cold]

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
-use std::ptr;
+use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use cuda_sys::driver::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUdeviceptr};
@@ -11,7 +11,7 @@ use super::pools::RawPool;
 use super::registered::Holder;
 use crate::check::driver;
 use crate::drop_hook::report;
-use crate::order::{Access, Tracker};
+use crate::order::{Access, Loan, Loans, Tracked, Tracker};
 use crate::ownership::Ownership;
 use crate::{Context, Error, Result, Stream, close};
 
@@ -23,6 +23,7 @@ pub(crate) struct Allocation {
     bytes: usize,
     pub(super) kind: Kind,
     tracker: Tracker,
+    loans: Loans,
     pub(super) ownership: Ownership,
     ctx: Context,
 }
@@ -116,7 +117,16 @@ impl Allocation {
         ownership: Ownership,
     ) -> Self {
         let (host, tracker) = (address as usize, Tracker::new(bytes));
-        Self { address, host, bytes, kind, tracker, ownership, ctx: ctx.clone() }
+        Self {
+            address,
+            host,
+            bytes,
+            kind,
+            tracker,
+            loans: Loans::default(),
+            ownership,
+            ctx: ctx.clone(),
+        }
     }
 
     pub(super) fn seen_by_host_at(mut self, host: *mut c_void) -> Self {
@@ -154,10 +164,23 @@ impl Allocation {
 
     /// Waits for every use, and leaves the freeing to the caller.
     #[track_caller]
-    pub(crate) fn release(self) -> Result<CUdeviceptr> {
-        let address = self.address;
-        self.ownership.disown();
-        close(self).map(|()| address)
+    pub(crate) fn release(self: Arc<Self>) -> Result<CUdeviceptr> {
+        let Some(alone) = Arc::into_inner(self) else {
+            return Err(Error::invalid("a graph still uses the memory, and will free it"));
+        };
+        let address = alone.address;
+        alone.ownership.disown();
+        close(alone).map(|()| address)
+    }
+}
+
+impl Tracked for Allocation {
+    fn tracker(&self) -> &Tracker {
+        &self.tracker
+    }
+
+    fn loans(&self) -> Option<&Loans> {
+        self.whole().is_pinned().then_some(&self.loans)
     }
 }
 
@@ -209,6 +232,11 @@ impl<'a> Region<'a> {
         ptr::with_exposed_provenance_mut(self.allocation.host + self.offset)
     }
 
+    /// [`host`](Self::host), as a slice needs it even when there are no bytes.
+    pub(crate) fn elements<T>(self) -> NonNull<T> {
+        NonNull::new(self.host().cast()).filter(|_| self.bytes > 0).unwrap_or(NonNull::dangling())
+    }
+
     #[inline]
     pub(crate) fn is_pinned(self) -> bool {
         matches!(self.allocation.kind, Kind::Pinned | Kind::Registered(_))
@@ -238,13 +266,18 @@ impl<'a> Region<'a> {
         })
     }
 
-    /// Blocks until the host may read, or write, these bytes.
+    /// Blocks until the host may read, or write, these bytes, and keeps graphs off them meanwhile.
     #[track_caller]
-    pub(crate) fn wait_on_host(self, write: bool) -> Result<()> {
+    pub(crate) fn lend(self, write: bool) -> Result<Option<Loan<'a>>> {
         match self.access(write) {
-            Some(access) => access.wait_on_host(),
-            None => Ok(()),
+            Some(access) => self.allocation.loans.lend(&access).map(Some),
+            None => Ok(None),
         }
+    }
+
+    /// Puts an event behind the allocation's uses now, so that later ones wait for nothing else.
+    pub(crate) fn seal(self) -> Result<()> {
+        self.allocation.tracker.seal()
     }
 }
 

@@ -10,6 +10,7 @@ use cuda_sys::driver::CUdeviceptr;
 
 use super::allocation::{Allocation, Kind, bytes_of, check_alignment};
 use super::pools::RawPool;
+use crate::order::{Tracked, share};
 use crate::ownership::Ownership;
 use crate::{Context, Result, Stream};
 
@@ -19,7 +20,7 @@ use crate::{Context, Result, Stream};
 /// `from_raw` or `borrow_raw`, or on a device without memory pools, does wait.)
 #[doc(alias("cuMemFree", "cuMemFreeAsync", "cudaFree", "hipFree"))]
 pub struct Buffer<T> {
-    pub(super) allocation: Box<Allocation>,
+    pub(super) allocation: Arc<Allocation>,
     pub(super) len: usize,
     element: PhantomData<T>,
 }
@@ -31,10 +32,7 @@ impl Stream {
     #[doc(alias("cuMemAlloc", "cuMemAllocAsync", "cudaMalloc", "cudaMallocAsync", "hipMalloc"))]
     #[track_caller]
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        // SAFETY: every element is written before the buffer is handed out.
-        let mut buffer = unsafe { self.uninit(len)? };
-        self.fill(&mut buffer, T::zeroed())?;
-        Ok(buffer)
+        Buffer::allocate(self, None, len)?.initialise(self, |buffer| self.fill(buffer, T::zeroed()))
     }
 
     /// Allocates `len` elements and leaves them as they were.
@@ -56,14 +54,34 @@ impl<T: Pod> Buffer<T> {
         pool: Option<&Arc<RawPool>>,
         len: usize,
     ) -> Result<Self> {
+        if let Some(capture) = &stream.0.capture {
+            // What is to initialise it is only recorded, and it can be read before any replay.
+            let live = &capture.live;
+            return Self::allocate(live, pool, len)?
+                .initialise(live, |b| live.fill(b, T::zeroed()));
+        }
         let bytes = bytes_of::<T>(len)?;
         let buffer = Self::wrap(Allocation::device(stream, pool, bytes)?, len);
         check_alignment::<T>(buffer.as_raw(), bytes)?;
         Ok(buffer)
     }
 
+    /// Hands a new buffer out only once `write` has queued writing all of it on `stream`.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn initialise(
+        mut self,
+        stream: &Stream,
+        write: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<Self> {
+        let caller = std::panic::Location::caller();
+        write(&mut self).map_err(|error| error.at(caller))?;
+        self.allocation.tracker().initialised_by(stream);
+        Ok(self)
+    }
+
     fn wrap(allocation: Allocation, len: usize) -> Self {
-        Self { allocation: Box::new(allocation), len, element: PhantomData }
+        Self { allocation: share(allocation), len, element: PhantomData }
     }
 
     /// The context that it belongs to.
@@ -77,7 +95,7 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// Waits for all work on the buffer, and gives up ownership. Free the address with
-    /// `cuMemFree`. It does not keep its context alive.
+    /// `cuMemFree`. It does not keep its context alive. It fails while a graph uses the buffer.
     #[track_caller]
     pub fn into_raw(self) -> Result<CUdeviceptr> {
         self.allocation.release()

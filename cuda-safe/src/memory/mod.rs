@@ -2,6 +2,7 @@
 
 mod allocation;
 mod buffer;
+mod guard;
 mod pinned;
 mod pointer;
 mod pool;
@@ -12,9 +13,9 @@ mod view;
 
 pub(crate) use allocation::Region;
 pub use buffer::Buffer;
+pub use guard::{ReadGuard, WriteGuard};
 pub use pinned::Pinned;
 pub use pointer::DevicePtr;
 pub use pool::{Pool, PoolUsage};
 pub(crate) use pools::Pools;
-pub use registered::RegisterError;
 pub use view::{Alias, Memory, MemoryMut, View, ViewMut};

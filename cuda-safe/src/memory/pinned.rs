@@ -1,16 +1,17 @@
 //! Pinned host buffers.
 #![allow(unsafe_code)]
 
+use std::fmt;
 use std::marker::PhantomData;
-use std::ptr::NonNull;
-use std::{fmt, slice};
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use cuda_sys::driver::CUdeviceptr;
 
 use super::allocation::{Allocation, Kind, bytes_of, check_alignment};
+use crate::order::share;
 use crate::ownership::Ownership;
-use crate::{Context, Result};
+use crate::{Context, Memory, ReadGuard, Result, WriteGuard};
 
 /// An array in page-locked host memory, which the GPU copies at full speed while the host goes on.
 ///
@@ -19,7 +20,7 @@ use crate::{Context, Result};
 /// Dropping it waits for its own uses, and the driver may wait for the rest of the device too.
 #[doc(alias("cuMemFreeHost", "cudaFreeHost", "hipHostFree"))]
 pub struct Pinned<T> {
-    pub(super) allocation: Box<Allocation>,
+    pub(super) allocation: Arc<Allocation>,
     pub(super) len: usize,
     element: PhantomData<T>,
 }
@@ -38,31 +39,21 @@ impl Context {
 
 impl<T: Pod> Pinned<T> {
     pub(super) fn wrap(allocation: Allocation, len: usize) -> Self {
-        Self { allocation: Box::new(allocation), len, element: PhantomData }
+        Self { allocation: share(allocation), len, element: PhantomData }
     }
 
     /// Waits for queued work that writes the buffer, and lends its contents.
     #[track_caller]
-    pub fn read(&self) -> Result<&[T]> {
-        self.allocation.whole().wait_on_host(false)?;
-        // SAFETY: no write is pending, and queueing one needs `&mut self`.
-        Ok(unsafe { slice::from_raw_parts(self.elements(), self.len) })
+    pub fn read(&self) -> Result<ReadGuard<'_, T>> {
+        // SAFETY: it is pinned.
+        unsafe { ReadGuard::new(self.view(), false) }
     }
 
     /// Waits for queued work that reads or writes the buffer, and lends its contents to change.
     #[track_caller]
-    pub fn write(&mut self) -> Result<&mut [T]> {
-        self.allocation.whole().wait_on_host(true)?;
-        // SAFETY: no use is pending, and queueing one needs a borrow of `self`.
-        Ok(unsafe { slice::from_raw_parts_mut(self.elements(), self.len) })
-    }
-
-    fn elements(&self) -> *mut T {
-        if self.allocation.whole().bytes == 0 {
-            NonNull::dangling().as_ptr()
-        } else {
-            self.as_raw()
-        }
+    pub fn write(&mut self) -> Result<WriteGuard<'_, T>> {
+        // SAFETY: it is pinned, and borrowed exclusively.
+        unsafe { WriteGuard::new(self.view()) }
     }
 
     /// The context that allocated it.
@@ -77,7 +68,7 @@ impl<T: Pod> Pinned<T> {
 
     /// Waits for all work on the buffer, and gives up ownership. Free the address with
     /// `cuMemFreeHost`. It does not keep its context alive. [Registered](Context::register) memory
-    /// stays registered, and its owner is leaked.
+    /// stays registered, and its owner is leaked. It fails while a graph uses the buffer.
     #[track_caller]
     pub fn into_raw(self) -> Result<*mut T> {
         let raw = self.as_raw();

@@ -85,9 +85,8 @@ impl Stream {
     #[track_caller]
     pub fn zeros_in<T: Pod>(&self, pool: &Pool, len: usize) -> Result<Buffer<T>> {
         // SAFETY: every element is written before the buffer is handed out.
-        let mut buffer = unsafe { self.uninit_in(pool, len)? };
-        self.fill(&mut buffer, T::zeroed())?;
-        Ok(buffer)
+        unsafe { self.uninit_in(pool, len)? }
+            .initialise(self, |buffer| self.fill(buffer, T::zeroed()))
     }
 
     /// As [`uninit`](Self::uninit), from a pool of this stream's context.
@@ -130,7 +129,7 @@ impl Pool {
     #[doc(alias("cuMemPoolTrimTo", "cudaMemPoolTrimTo", "hipMemPoolTrimTo"))]
     #[track_caller]
     pub fn trim(&self, keep: usize) -> Result<()> {
-        self.ctx.synchronize()?;
+        self.ctx.wait_for_gpu()?;
         self.ctx.scope(|| self.raw.trim(keep))
     }
 

@@ -147,8 +147,10 @@ impl Context {
         }
         let total = self.memory_info()?.total;
         for wait in [false, true].into_iter().filter(|_| bytes <= total) {
-            if wait {
-                self.synchronize()?;
+            match wait.then(|| self.wait_for_gpu()) {
+                // It is refused during a capture, and then the device is simply full.
+                Some(Err(error)) if error.code().is_some() => return Err(error),
+                _ => {}
             }
             self.trim_pools()?;
             outcome = allocate();
@@ -166,6 +168,7 @@ impl Context {
     fn trim_pools(&self) -> Result<()> {
         let pools: Vec<_> = lock(&ALL).iter().filter_map(Weak::upgrade).collect();
         let ours = |pool: &&Arc<RawPool>| pool.device == self.device() && pool.ownership.is_owned();
-        pools.iter().filter(ours).try_for_each(|pool| pool.trim(0))
+        pools.iter().filter(ours).try_for_each(|pool| pool.trim(0))?;
+        if self.0.has_pools { self.trim_graph_memory() } else { Ok(()) }
     }
 }

@@ -3,8 +3,8 @@
 
 use std::any::{Any, TypeId};
 use std::ffi::c_void;
-use std::fmt;
 use std::ops::DerefMut;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use cuda_sys::driver::{CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE, CUdeviceptr};
@@ -13,7 +13,7 @@ use super::allocation::{Allocation, Kind};
 use crate::check::driver;
 use crate::drop_hook::report;
 use crate::ownership::Ownership;
-use crate::{Context, Error, Pinned, Result};
+use crate::{Context, Pinned, Refused, Result};
 
 /// Whatever holds registered memory. It is not moved or touched while the memory is in use, as a
 /// `Box` in its place would be. Dropping this leaks it.
@@ -33,7 +33,7 @@ impl Allocation {
         let Some(holder) = holder.take() else { return Ok(None) };
         let whole = self.whole();
         if whole.bytes > 0 {
-            whole.wait_on_host(true)?;
+            whole.lend(true)?;
             // SAFETY: we registered it, and every use has finished.
             whole.context().scope(|| unsafe { driver!(cuMemHostUnregister(whole.host())) })?;
         }
@@ -61,44 +61,6 @@ unsafe fn pin(host: *mut c_void, bytes: usize) -> Result<CUdeviceptr> {
     Ok(address)
 }
 
-/// A failure of [`Context::register`], with the memory that was given.
-pub struct RegisterError<O> {
-    error: Error,
-    owner: O,
-}
-
-impl<O> RegisterError<O> {
-    /// Why it failed.
-    pub fn error(&self) -> &Error {
-        &self.error
-    }
-
-    /// The memory, unchanged.
-    pub fn into_inner(self) -> O {
-        self.owner
-    }
-}
-
-impl<O> From<RegisterError<O>> for Error {
-    fn from(failure: RegisterError<O>) -> Self {
-        failure.error
-    }
-}
-
-impl<O> fmt::Debug for RegisterError<O> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(&self.error, f)
-    }
-}
-
-impl<O> fmt::Display for RegisterError<O> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.error, f)
-    }
-}
-
-impl<O> std::error::Error for RegisterError<O> {}
-
 impl Context {
     /// Pins and maps the memory of a `Vec`, a boxed slice or a writable file mapping, where it lies.
     ///
@@ -117,7 +79,7 @@ impl Context {
     #[doc(alias("cuMemHostRegister", "cudaHostRegister", "hipHostRegister"))]
     #[doc(alias("cudaHostGetDevicePointer", "hipHostGetDevicePointer"))]
     #[track_caller]
-    pub fn register<T, O>(&self, owner: O) -> Result<Pinned<T>, RegisterError<O>>
+    pub fn register<T, O>(&self, owner: O) -> Result<Pinned<T>, Refused<O>>
     where
         T: Pod,
         O: DerefMut<Target = [T]> + Send + Sync + 'static,
@@ -135,20 +97,25 @@ impl Context {
                 Ok(Pinned::wrap(allocation.seen_by_host_at(host), len))
             }
             // SAFETY: the GPU has not seen the memory, and the borrow has ended.
-            Err(error) => Err(RegisterError { error, owner: *unsafe { Box::from_raw(owner) } }),
+            Err(error) => Err(Refused::new(error, *unsafe { Box::from_raw(owner) })),
         }
     }
 }
 
 impl<T: Pod> Pinned<T> {
     /// Waits for all work on the buffer, and returns its contents. A `Vec` that was
-    /// [registered](Context::register) comes back itself; anything else is copied.
+    /// [registered](Context::register) comes back itself, unless a graph uses it. Anything else
+    /// is copied.
     #[doc(alias("cuMemHostUnregister", "cudaHostUnregister", "hipHostUnregister"))]
     #[track_caller]
-    pub fn into_vec(mut self) -> Result<Vec<T>> {
+    pub fn into_vec(self) -> Result<Vec<T>> {
         let is_vec = |holder: &Holder| holder.1 == TypeId::of::<Vec<T>>();
-        if matches!(&self.allocation.kind, Kind::Registered(Some(holder)) if is_vec(holder)) {
-            let owner = self.allocation.unregister()?.and_then(|owner| owner.downcast().ok());
+        // With no other owner now, there can be none later.
+        if Arc::strong_count(&self.allocation) == 1
+            && matches!(&self.allocation.kind, Kind::Registered(Some(holder)) if is_vec(holder))
+        {
+            let mut alone = Arc::into_inner(self.allocation).expect("it has no other owner");
+            let owner = alone.unregister()?.and_then(|owner| owner.downcast().ok());
             return Ok(*owner.expect("it was just seen to hold a `Vec`"));
         }
         Ok(self.read()?.to_vec())

@@ -13,7 +13,7 @@ use cuda_sys::driver::CUmodule;
 pub use self::variable::Variable;
 use crate::check::driver;
 use crate::drop_hook::report;
-use crate::order::{Access, Globals, Tracker};
+use crate::order::{Access, Globals, Tracked, Tracker, share};
 use crate::ownership::{Handle, Ownership};
 use crate::{Context, Error, Result, close, lock};
 
@@ -39,7 +39,7 @@ impl Module {
         if raw.is_null() {
             return Err(Error::invalid("the module handle is null"));
         }
-        Ok(Self(Arc::new(Shared {
+        Ok(Self(share(Shared {
             raw: Handle(raw),
             tracker: Tracker::new(1),
             globals,
@@ -77,8 +77,8 @@ impl Module {
 
     /// Gives up ownership. The handle does not keep its context alive.
     ///
-    /// Do not unload it while a clone, or a kernel of one, is alive. The last of those to go
-    /// waits for the module's kernels.
+    /// Do not unload it while a clone, or a kernel of one, or a graph that runs that, is alive. The
+    /// last of those to go waits for the module's kernels.
     #[track_caller]
     pub fn into_raw(self) -> Result<CUmodule> {
         let raw = self.as_raw();
@@ -109,6 +109,12 @@ impl Module {
         owner: impl Send + Sync + 'static,
     ) -> Result<Self> {
         Self::wrap(ctx, raw, Globals::Mutable, Ownership::borrowed(owner))
+    }
+}
+
+impl Tracked for Shared {
+    fn tracker(&self) -> &Tracker {
+        &self.tracker
     }
 }
 

@@ -86,7 +86,7 @@ impl<T: Pod> Variable<T> {
             &[],
             || {
                 // SAFETY: both ends have that size, and are ordered and kept alive until it has run.
-                stream.in_variable_order(self.key, write, || unsafe {
+                stream.in_variable_order(&[(self.key, write)], || unsafe {
                     driver!(cuMemcpyDtoDAsync(to, from, buffer.bytes, stream.as_raw()))
                 })
             },

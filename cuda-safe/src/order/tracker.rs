@@ -7,20 +7,39 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak};
 
-use super::{Access, Uses};
+use super::leg::Leg;
+use super::{Access, Loans, Uses};
 use crate::Stream;
 
 const MAY_READ: u64 = 1;
 const MAY_WRITE: u64 = 2;
 
+/// An allocation or a module, as a graph holds it.
+pub(crate) trait Tracked: Send + Sync {
+    fn tracker(&self) -> &Tracker;
+
+    /// Present if the host can borrow it.
+    fn loans(&self) -> Option<&Loans> {
+        None
+    }
+}
+
+/// Shares `value`, and lets an access to it lead back to it.
+pub(crate) fn share<T: Tracked + 'static>(value: T) -> Arc<T> {
+    let shared = Arc::new(value);
+    _ = shared.tracker().owner.set(Arc::<T>::downgrade(&shared));
+    shared
+}
+
 /// The ordering state of one allocation or module. It keeps the streams that it names alive.
 pub(crate) struct Tracker {
     uses: RwLock<Uses>,
     bytes: usize,
-    /// Zero, or the number of the stream of the last use, above the two flags.
+    /// Zero, or the number of the leg of the last use, above the two flags.
     shortcut: AtomicU64,
+    owner: OnceLock<Weak<dyn Tracked>>,
 }
 
 pub(super) struct Locked<'a> {
@@ -29,24 +48,40 @@ pub(super) struct Locked<'a> {
 }
 
 impl Tracker {
-    pub(crate) const fn new(bytes: usize) -> Self {
-        Self { uses: RwLock::new(Uses::new()), bytes, shortcut: AtomicU64::new(0) }
+    pub(crate) fn new(bytes: usize) -> Self {
+        let (shortcut, owner) = (AtomicU64::new(0), OnceLock::new());
+        Self { uses: RwLock::new(Uses::new()), bytes, shortcut, owner }
     }
 
     /// For memory whose allocation, or other earlier work, is queued on `stream`.
     pub(crate) fn written_by(stream: &Stream, bytes: usize) -> Self {
         let tracker = Self::new(bytes);
-        tracker.lock().add(stream, 0..bytes, true);
+        let mut uses = tracker.lock();
+        uses.add(&Leg::new(stream, &stream.0.legs.current()), 0..bytes, true);
+        uses.found();
+        drop(uses);
         tracker
+    }
+
+    /// Says that the work queued so far, on `stream`, has initialised the memory.
+    pub(crate) fn initialised_by(&self, stream: &Stream) {
+        if stream.0.legs.is_held() {
+            self.lock().found();
+        }
+    }
+
+    /// For a tracker that was reached through a borrow of something [shared](share).
+    pub(super) fn owner(&self) -> Arc<dyn Tracked> {
+        self.owner.get().and_then(Weak::upgrade).expect("whatever is captured has been shared")
     }
 
     pub(super) fn lock(&self) -> Locked<'_> {
         let uses = self.uses.write().unwrap_or_else(PoisonError::into_inner);
         // The gate orders this before the look that any later operation takes.
         if self.shortcut.swap(0, Ordering::Relaxed) != 0
-            && let Some(stream) = uses.last_stream()
+            && let Some(last) = uses.streams().next()
         {
-            drop(stream.0.gate.write());
+            drop(last.stream.0.gate.write());
         }
         Locked { uses, tracker: self }
     }
@@ -67,19 +102,19 @@ impl Access<'_> {
         } else {
             shortcut & MAY_READ != 0
         };
-        allowed && shortcut >> 2 == stream.0.number
+        allowed && shortcut >> 2 == stream.0.legs.number.load(Ordering::Relaxed)
     }
 }
 
 impl Drop for Locked<'_> {
     fn drop(&mut self) {
-        let Some(stream) = self.uses.last_stream() else { return };
+        let Some(last) = self.uses.streams().next() else { return };
         let may = |write: bool, flag: u64| {
-            flag * u64::from(self.is_settled(stream, &(0..self.tracker.bytes), write))
+            flag * u64::from(self.is_settled(|leg| leg == last, &(0..self.tracker.bytes), write))
         };
         let flags = may(false, MAY_READ) | may(true, MAY_WRITE);
         if flags != 0 {
-            self.tracker.shortcut.store(stream.0.number << 2 | flags, Ordering::Release);
+            self.tracker.shortcut.store(last.number() << 2 | flags, Ordering::Release);
         }
     }
 }

@@ -9,6 +9,21 @@ const FIRST_PATIENCE: u32 = 16;
 /// The length at which the list is first tidied.
 const FIRST_LIMIT: usize = 64;
 
+/// Who makes a use: one leg of a stream.
+pub(crate) trait Lane: PartialEq + Clone {
+    /// Whether the two run in the order of their calls anyway.
+    fn shares_queue(&self, other: &Self) -> bool {
+        self == other
+    }
+
+    /// Whether its work cannot start until a write that is yet to be queued. Others may overtake it.
+    fn is_held(&self) -> bool {
+        false
+    }
+}
+
+impl Lane for u64 {}
+
 /// Work, perhaps unfinished, that one stream has queued on some bytes.
 #[derive(Clone)]
 pub(crate) struct Use<S, M> {
@@ -20,6 +35,8 @@ pub(crate) struct Use<S, M> {
     pub(crate) marker: Option<M>,
     /// Whether the stream touched all of `range`, and so has waited for every write to it.
     exact: bool,
+    /// Whether it allocates or initialises the memory, so that nothing may overtake it.
+    founding: bool,
 }
 
 /// Generic over the stream and the event, so that it can be tested without either.
@@ -33,18 +50,22 @@ pub(crate) struct Uses<S, M> {
     limit: usize,
 }
 
-fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
+pub(super) fn overlap(a: &Range<usize>, b: &Range<usize>) -> bool {
     a.start < b.end && b.start < a.end
 }
 
-impl<S: PartialEq + Clone, M: Clone> Use<S, M> {
+impl<S: Lane, M: Clone> Use<S, M> {
     #[inline]
     fn covers(&self, range: &Range<usize>) -> bool {
         self.exact && self.range.start <= range.start && range.end <= self.range.end
     }
+
+    pub(crate) fn can_be_overtaken(&self) -> bool {
+        !self.founding && self.stream.is_held()
+    }
 }
 
-impl<S: PartialEq + Clone, M: Clone> Uses<S, M> {
+impl<S: Lane, M: Clone> Uses<S, M> {
     pub(crate) const fn new() -> Self {
         Self { list: Vec::new(), eager: 0, patience: 0, written_in_part: false, limit: FIRST_LIMIT }
     }
@@ -53,10 +74,15 @@ impl<S: PartialEq + Clone, M: Clone> Uses<S, M> {
     ///
     /// Other streams need not be looked at: a use of theirs that conflicted would have closed ours.
     #[inline]
-    pub(crate) fn is_settled(&self, stream: &S, range: &Range<usize>, write: bool) -> bool {
+    pub(crate) fn is_settled(
+        &self,
+        is_own: impl Fn(&S) -> bool,
+        range: &Range<usize>,
+        write: bool,
+    ) -> bool {
         let stands_for_it = |earlier: &Use<S, M>| {
             earlier.marker.is_none()
-                && earlier.stream == *stream
+                && is_own(&earlier.stream)
                 && earlier.covers(range)
                 && (!write || earlier.write && (self.written_in_part || earlier.range == *range))
         };
@@ -70,7 +96,8 @@ impl<S: PartialEq + Clone, M: Clone> Uses<S, M> {
         range: &'a Range<usize>,
         write: bool,
     ) -> impl Iterator<Item = &'a Use<S, M>> {
-        let own = move |earlier: &Use<S, M>| Some(&earlier.stream) == stream;
+        let own =
+            move |earlier: &Use<S, M>| stream.is_some_and(|s| s.shares_queue(&earlier.stream));
         let waited_before = !write && self.list.iter().any(|e| own(e) && e.covers(range));
         self.list.iter().filter(move |earlier| {
             !waited_before
@@ -90,12 +117,44 @@ impl<S: PartialEq + Clone, M: Clone> Uses<S, M> {
     }
 
     /// Adds a use whose stream has waited for its conflicts.
-    pub(crate) fn add(&mut self, stream: &S, mut range: Range<usize>, write: bool) {
-        // Whoever waits for this use thereby waits for those that it replaces.
+    pub(crate) fn add(&mut self, stream: &S, range: Range<usize>, write: bool) {
+        if !stream.is_held() {
+            // Whoever waits for this use thereby waits for those that it replaces.
+            let replaces = |e: &Use<S, M>| write || (e.stream.shares_queue(stream) && !e.write);
+            return self.insert(stream, range, write, true, replaces);
+        }
+        // Whoever overtakes this use must still find those before it, and has not waited for it.
+        for earlier in self.list.iter_mut().filter(|e| write && overlap(&e.range, &range)) {
+            earlier.exact &= earlier.stream == *stream;
+        }
+        let replaces = |e: &Use<S, M>| e.stream == *stream && !e.founding && (write || !e.write);
+        self.insert(stream, range, write, true, replaces);
+    }
+
+    /// Adds a use whose stream has waited for its conflicts, except those that it could overtake.
+    pub(crate) fn add_overtaking(&mut self, stream: &S, range: Range<usize>, write: bool) {
+        let replaces = |e: &Use<S, M>| {
+            (write || (e.stream.shares_queue(stream) && !e.write)) && !e.can_be_overtaken()
+        };
+        self.insert(stream, range, write, false, replaces);
+    }
+
+    /// Bars overtaking the uses so far.
+    pub(crate) fn found(&mut self) {
+        self.list.iter_mut().for_each(|earlier| earlier.founding = true);
+    }
+
+    fn insert(
+        &mut self,
+        stream: &S,
+        mut range: Range<usize>,
+        write: bool,
+        exact: bool,
+        replaces: impl Fn(&Use<S, M>) -> bool,
+    ) {
         let mut tails = Vec::new();
         self.list.retain_mut(|earlier| {
-            let replaced = write || (earlier.stream == *stream && !earlier.write);
-            if !replaced || !overlap(&earlier.range, &range) {
+            if !overlap(&earlier.range, &range) || !replaces(earlier) {
                 return true;
             }
             if earlier.range.end > range.end {
@@ -108,13 +167,15 @@ impl<S: PartialEq + Clone, M: Clone> Uses<S, M> {
 
         self.list.retain(|e| {
             let alike = e.stream == *stream && e.write == write && e.marker.is_none() && e.exact;
+            let alike = alike && !(e.founding && stream.is_held());
             let joins = alike && (e.range.end == range.start || e.range.start == range.end);
             if joins {
                 range = range.start.min(e.range.start)..range.end.max(e.range.end);
             }
             !joins
         });
-        self.list.push(Use { range, stream: stream.clone(), write, marker: None, exact: true });
+        let stream = stream.clone();
+        self.list.push(Use { range, stream, write, marker: None, exact, founding: false });
     }
 
     /// Gives `marker`, just recorded on `stream`, to that stream's open uses.
@@ -141,8 +202,9 @@ impl<S: PartialEq + Clone, M: Clone> Uses<S, M> {
         self.eager > 0
     }
 
-    pub(crate) fn last_stream(&self) -> Option<&S> {
-        self.list.last().map(|last| &last.stream)
+    /// Of each use, the latest first.
+    pub(crate) fn streams(&self) -> impl Iterator<Item = &S> {
+        self.list.iter().rev().map(|earlier| &earlier.stream)
     }
 
     pub(crate) fn forget(&mut self, mut finished: impl FnMut(&Use<S, M>) -> bool) {
@@ -173,6 +235,7 @@ impl<S: PartialEq + Clone, M: Clone> Uses<S, M> {
                             ..span.range.end.max(next.range.end);
                         span.marker = None;
                         span.exact = false;
+                        span.founding |= next.founding;
                     }
                     None => self.list.push(next),
                 }

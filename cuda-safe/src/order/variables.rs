@@ -67,32 +67,48 @@ impl VariableOrder {
 }
 
 impl Stream {
-    /// Runs `queue` as a use of module `key`'s variables. The context must be current.
+    /// Runs `queue` as a use of some modules' variables, each with whether it writes them. It
+    /// must be called inside [`submit`](Self::submit).
     pub(crate) fn in_variable_order(
         &self,
-        key: usize,
-        write: bool,
+        modules: &[(usize, bool)],
         queue: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        let (shared, stream) = (&self.context().0, self.0.number);
-        let mut all = lock(&shared.variables.0);
-        let uses = all.entry(key).or_default();
+        if modules.is_empty() {
+            return queue();
+        }
+        if let Some(capture) = &self.0.capture {
+            return capture.in_variable_order(self, modules, queue);
+        }
+        let mut all = lock(&self.context().0.variables.0);
+        for (key, write) in modules {
+            self.wait_for_variables(all.entry(*key).or_default(), *write)?;
+        }
+        queue()?;
+        let note = |(key, write): &(usize, bool)| {
+            self.note_variables(all.entry(*key).or_default(), *write)
+        };
+        // Work that no event follows is waited for instead.
+        modules.iter().try_for_each(note).inspect_err(|_| _ = self.wait_for_gpu())
+    }
+
+    fn wait_for_variables(&self, uses: &[Use], write: bool) -> Result<()> {
+        let stream = self.0.number;
         if write || !uses.iter().any(|earlier| earlier.stream == stream) {
-            for earlier in
-                uses.iter().filter(|earlier| earlier.stream != stream && (write || earlier.write))
-            {
+            for earlier in uses.iter().filter(|e| e.stream != stream && (write || e.write)) {
                 // SAFETY: both handles are live.
                 unsafe { driver!(cuStreamWaitEvent(self.as_raw(), earlier.event.0, 0))? };
             }
         }
-        let event = lock(&shared.spare_events).pop().map_or_else(create_event, Ok)?;
-        // SAFETY: both handles are live. Work that no event follows is waited for instead.
-        let record = || unsafe { driver!(cuEventRecord(event.0, self.as_raw())) };
-        let outcome = queue().and_then(|()| record().inspect_err(|_| _ = self.synchronize()));
-        if outcome.is_err() {
-            lock(&shared.spare_events).push(event);
-            return outcome;
-        }
+        Ok(())
+    }
+
+    fn note_variables(&self, uses: &mut Vec<Use>, write: bool) -> Result<()> {
+        let (spare, stream) = (&self.context().0.spare_events, self.0.number);
+        let event = lock(spare).pop().map_or_else(create_event, Ok)?;
+        // SAFETY: both handles are live.
+        unsafe { driver!(cuEventRecord(event.0, self.as_raw())) }
+            .inspect_err(|_| lock(spare).push(event))?;
 
         let crowded = uses.len() > MANY_READERS;
         // SAFETY: the list owns the event.
@@ -100,7 +116,7 @@ impl Stream {
             |earlier: &Use| crowded && unsafe { cuEventQuery(earlier.event.0) } == CUDA_SUCCESS;
         let replaced =
             uses.extract_if(.., |e| write || (!e.write && (e.stream == stream || finished(e))));
-        lock(&shared.spare_events).extend(replaced.map(|earlier| earlier.event));
+        lock(spare).extend(replaced.map(|earlier| earlier.event));
         uses.push(Use { stream, write, event });
         Ok(())
     }

@@ -22,10 +22,10 @@ pub(super) fn copy(transfer: &Transfer<'_>, range: Range<usize>) -> Result<()> {
 fn finish(stream: &Stream) -> Result<()> {
     // A dead context transfers nothing more.
     let stopped = |outcome: &Result<()>| outcome.as_ref().err().is_none_or(Error::is_fatal);
-    let outcome = stream.synchronize();
+    let outcome = stream.wait_for_gpu();
     if !stopped(&outcome)
-        && !stopped(&stream.synchronize())
-        && !stopped(&stream.context().synchronize())
+        && !stopped(&stream.wait_for_gpu())
+        && !stopped(&stream.context().wait_for_gpu())
     {
         // Borrowed memory cannot be leaked, and returning would let the caller free it.
         eprintln!(

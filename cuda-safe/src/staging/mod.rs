@@ -39,6 +39,9 @@ impl Transfer<'_> {
         let (ctx, len) = (self.stream.context(), self.device.bytes);
         let small = len <= block::Size::Small.bytes();
         ctx.scope(|| {
+            if let Some(capture) = &self.stream.0.capture {
+                return self.record_snapshot(&capture.live);
+            }
             match self.direction {
                 Direction::Up if small => return ring::upload(&self),
                 Direction::Down if small && single::download(&self)? => {

@@ -15,7 +15,7 @@ pub(super) fn download(transfer: &Transfer<'_>) -> Result<bool> {
     block.lend(stream);
     // SAFETY: the block is ours and large enough, and is read only after a successful wait.
     let copied = unsafe {
-        transfer.queue(all.clone(), block.start()).and_then(|()| stream.synchronize()).map(|()| {
+        transfer.queue(all.clone(), block.start()).and_then(|()| stream.wait_for_gpu()).map(|()| {
             block.set_idle();
             transfer.host_half().stage(all, block.start(), Store::Cached);
         })

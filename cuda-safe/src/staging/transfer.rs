@@ -8,7 +8,7 @@ use super::store::{self, Store};
 use crate::check::driver;
 use crate::memory::Region;
 use crate::ownership::Handle;
-use crate::{Result, Stream};
+use crate::{Memory, Result, Stream};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Direction {
@@ -76,6 +76,15 @@ impl<'a> Transfer<'a> {
         // SAFETY: the slice has that size, and is borrowed exclusively.
         let transfer = unsafe { Transfer::new(stream, Direction::Down, &host, src) };
         Transfer { untouched, ..transfer }.run()
+    }
+
+    /// In a capture: uploads the host memory now, on `live`, and records a copy of that.
+    pub(super) fn record_snapshot(&self, live: &Stream) -> Result<()> {
+        assert!(self.direction == Direction::Up, "downloads are refused before they start");
+        let snapshot = live.zeros::<u8>(self.device.bytes)?;
+        let device = snapshot.view().region;
+        Transfer { stream: live, device, ..*self }.run()?;
+        self.stream.copy_tracked(device, self.device)
     }
 
     /// The device's half: queues moving `range` from or to `host`.

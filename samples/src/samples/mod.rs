@@ -7,6 +7,8 @@ mod checksum;
 mod cooperative;
 mod device_query;
 mod driver_api;
+mod futures;
+mod graph;
 mod matmul;
 mod nvrtc;
 mod overlap;
@@ -84,6 +86,16 @@ pub(crate) const ALL: &[Sample] = &[
         name: "peer-copy",
         about: "device to device, by each route that the machine has",
         run: Run::Plain(peer_copy::run),
+    },
+    Sample {
+        name: "graph",
+        about: "many small kernels are captured once, and replayed with new inputs",
+        run: Run::Plain(graph::run),
+    },
+    Sample {
+        name: "futures",
+        about: "async code awaits the GPU, under an executor of a dozen lines",
+        run: Run::Plain(futures::run),
     },
 ];
 

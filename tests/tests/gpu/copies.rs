@@ -84,7 +84,7 @@ fn a_plain_slice_may_change_as_soon_as_its_upload_returns_even_if_it_is_pinned()
     for len in [64, 200 << 10, 20 << 20] {
         let mut pinned = gpu.ctx.pinned::<u8>(len).unwrap();
         let mut buffer = gpu.a.zeros::<u8>(len).unwrap();
-        let slice = pinned.write().unwrap();
+        let slice = &mut *pinned.write().unwrap();
         slice.fill(1);
         stall(&gpu.a);
         gpu.a.copy(slice, &mut buffer).unwrap();
@@ -115,7 +115,7 @@ fn copies_work_when_other_streams_hold_all_the_staging_memory() {
     let small: Vec<_> = hoarders.iter().zip(0..).map(|(s, i)| s.upload(&[i]).unwrap()).collect();
     let data = random_bytes(9 << 20);
     let mut pinned = gpu.ctx.pinned::<u8>(data.len()).unwrap();
-    let slice = pinned.write().unwrap();
+    let slice = &mut *pinned.write().unwrap();
     slice.copy_from_slice(&data);
     stall(&gpu.a);
     let buffer = gpu.a.upload(slice).unwrap();

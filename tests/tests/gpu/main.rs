@@ -2,21 +2,28 @@
 #![allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
 
 mod batches;
+mod callbacks;
+mod capture;
 mod conformance;
 mod contexts;
 mod copies;
 mod errors;
+mod flags;
+mod foreign;
+mod futures;
 mod launch_settings;
 mod launchers;
 mod launches;
 mod misuse;
 mod modules;
 mod no_driver;
+mod nodes;
 mod ordering;
 mod overlap;
 mod pools;
 mod raw;
 mod registered;
+mod replay;
 mod routes;
 mod staging;
 mod streams;
@@ -24,10 +31,26 @@ mod sys;
 mod views;
 mod windows;
 
-use cuda_safe::{ErrorKind, Launch, Result};
+use cuda_safe::{ErrorKind, Graph, Launch, MemoryMut, Result, Stream};
 
 fn one() -> Launch {
     Launch::new(1, 1)
+}
+
+/// Adds `amount` to each element.
+fn bump(stream: &Stream, memory: &mut impl MemoryMut<Item = i32>, amount: i32) -> Result<()> {
+    let view = memory.view_mut();
+    let len = view.len();
+    unsafe { cuda_kernels::increment(stream, Launch::linear(len), view, amount, len as i32) }
+}
+
+/// How many edges its DOT file shows.
+fn edges(graph: &Graph) -> usize {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    graph.write_dot(&file).unwrap();
+    let text = std::fs::read_to_string(&file).unwrap();
+    assert!(text.starts_with("digraph"), "{text}");
+    text.matches(" -> ").count()
 }
 
 fn random_bytes(len: usize) -> Vec<u8> {

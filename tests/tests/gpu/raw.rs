@@ -25,7 +25,7 @@ fn every_owning_type_survives_a_trip_through_its_raw_handle() -> cuda_safe::Resu
             store.launch(&stream, one(), (&mut buffer, 5, 0))?;
             stream.copy(&buffer, &mut pinned)?;
             stream.record(&event)?;
-            assert_eq!((pinned.read()?, ctx.device()), (&[5, 2][..], gpu.ctx.device()));
+            assert_eq!((pinned.read()?.to_vec(), ctx.device()), (vec![5, 2], gpu.ctx.device()));
             cuda_safe::close((ctx, stream, event, module, store, pinned, buffer))?;
         }
     }
@@ -50,7 +50,7 @@ fn a_borrowed_handle_is_not_destroyed_and_keeps_its_owner_alive() -> cuda_safe::
         drop((ctx, stream));
         assert_eq!(Arc::strong_count(&owner), 7);
     }
-    assert_eq!((Arc::strong_count(&owner), pinned.read()?), (1, &[3][..]));
+    assert_eq!((Arc::strong_count(&owner), pinned.read()?[0]), (1, 3));
     gpu.a.record(&event)?;
     module.kernel::<(u32,)>("delay")?;
     cuda_safe::close((event, module, buffer, pinned))

@@ -89,7 +89,7 @@ fn when_pinning_fails_plain_slices_still_copy_and_are_let_go_on_return() {
     for len in [100, 40 << 20] {
         on(Config::new(), |machine, a, b| {
             let mut pinned = a.context().pinned::<u8>(len).unwrap();
-            let slice = pinned.write().unwrap();
+            let slice = &mut *pinned.write().unwrap();
             slice.fill(1);
             refuse_pinning(machine);
             let buffer = a.upload(slice).unwrap();

@@ -248,7 +248,7 @@ impl Program {
         copy: impl FnOnce(&mut [i32]) -> Result<()>,
     ) -> Result<()> {
         let mut backing = self.ctx.pinned(len)?;
-        let slice = backing.write()?;
+        let slice = &mut *backing.write()?;
         let refuse = self.rng.u8(..3) == 0;
         let options = self.ctx.staging();
         if refuse {

@@ -3,6 +3,9 @@ use super::*;
 /// For each stream, how many of its operations are known to be finished.
 type Clock = [u32; 4];
 
+impl Lane for usize {}
+impl Lane for char {}
+
 #[test]
 fn every_conflicting_pair_of_random_uses_is_ordered() {
     for seed in 0..200 {
@@ -18,7 +21,7 @@ fn every_conflicting_pair_of_random_uses_is_ordered() {
             }
             let (start, write) = (rng.usize(..size), rng.bool());
             let range = start..start + rng.usize(1..=longest);
-            let settled = uses.is_settled(&stream, &range, write);
+            let settled = uses.is_settled(|own| *own == stream, &range, write);
             if !settled {
                 if uses.is_crowded() {
                     uses.coarsen();
@@ -62,7 +65,10 @@ fn readers_wait_for_the_writer_once_and_never_for_each_other() {
         assert_eq!(waits, ['w']);
         uses.add(&reader, 0..10, false);
     }
-    assert!(uses.is_settled(&'a', &(2..5), false) && uses.is_settled(&'b', &(0..10), false));
+    assert!(
+        uses.is_settled(|s| *s == 'a', &(2..5), false)
+            && uses.is_settled(|s| *s == 'b', &(0..10), false)
+    );
     assert_eq!(uses.conflicts(Some(&'a'), &(0..10), true).count(), 2);
 }
 

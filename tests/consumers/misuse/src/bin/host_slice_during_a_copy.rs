@@ -5,7 +5,7 @@ fn change_while_uploading(
     pinned: &mut Pinned<i32>,
     device: &mut Buffer<i32>,
 ) -> Result<()> {
-    let host = pinned.write()?;
+    let mut host = pinned.write()?;
     s.copy(pinned, device)?; // E0502
     host[0] = 1;
     Ok(())

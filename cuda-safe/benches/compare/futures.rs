@@ -1,0 +1,80 @@
+//! What waiting costs: the delay of one future, and the CPU time of a thousand.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{self, Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use cuda_safe::{Context, Pending, Stream, Until};
+
+use crate::host;
+use crate::race::{Races, Side, Work, timed};
+
+const FUTURES: usize = 1000;
+const STREAMS: usize = 10;
+const WATCH: Duration = Duration::from_secs(2);
+
+struct Sleeper(Thread);
+
+impl Wake for Sleeper {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+fn poll(future: &mut Pending<()>) -> Poll<cuda_safe::Result<()>> {
+    let waker = Waker::from(Arc::new(Sleeper(thread::current())));
+    pin!(future).poll(&mut task::Context::from_waker(&waker))
+}
+
+fn finish(mut future: Pending<()>) -> Result<()> {
+    loop {
+        match poll(&mut future) {
+            Poll::Ready(outcome) => return Ok(outcome?),
+            Poll::Pending => thread::park(),
+        }
+    }
+}
+
+/// The process's CPU time while this thread sleeps.
+fn watch() -> Duration {
+    let before = host::cpu_time();
+    thread::sleep(WATCH);
+    host::cpu_time() - before
+}
+
+/// Returns a line for the report, unless it is filtered out.
+pub(crate) fn run(races: &mut Races, ctx: &Context) -> Result<Option<String>> {
+    let streams: Vec<Stream> = (0..STREAMS).map(|_| ctx.new_stream()).collect::<Result<_, _>>()?;
+    let (stream, mut word) = (&streams[0], streams[0].zeros::<u32>(1)?);
+    let name = "await a fill, against a spinning wait";
+    let turn = |side: Side| {
+        timed(|| {
+            stream.fill(&mut word, 1)?;
+            if side == Side::Raw {
+                Ok(stream.synchronize()?)
+            } else {
+                finish(stream.synchronize_async())
+            }
+        })
+    };
+    if !races.run(name, Work::Calls(1), &Side::TWO, turn) {
+        return Ok(None);
+    }
+
+    let (gate, idle) = (ctx.new_host_flag::<u32>()?, watch());
+    streams.iter().try_for_each(|stream| stream.wait_value(&gate, Until::AtLeast(1)))?;
+    let mut futures: Vec<Pending<()>> =
+        streams.iter().cycle().take(FUTURES).map(Stream::synchronize_async).collect();
+    let mut all_pending = || futures.iter_mut().all(|future| poll(future).is_pending());
+    let (before, waiting, after) = (all_pending(), watch(), all_pending());
+    gate.store(1);
+    ensure!(before && after, "a future ended before its work");
+    let woken = timed(|| futures.into_iter().try_for_each(finish))?;
+    Ok(Some(format!(
+        "CPU time in {WATCH:?} with {FUTURES} futures pending: {waiting:.2?}; with none: {idle:.2?}. \
+         All were ready {woken:.1?} after their work."
+    )))
+}

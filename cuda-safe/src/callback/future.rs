@@ -1,0 +1,106 @@
+//! Waiting under any executor. A callback wakes the task, so nothing polls.
+
+use std::fmt;
+use std::panic::Location;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, Weak};
+use std::task::{self, Poll, Waker};
+
+use crate::{Error, Event, Memory, Result, Stream, lock};
+
+/// The outcome of work that is already queued. It borrows nothing, and needs no particular runtime.
+///
+/// Dropping or forgetting it is safe, and does not stop the work. If a kernel faults, it wakes
+/// with an error that [is fatal](Error::is_fatal).
+#[must_use = "the work is queued, but only awaiting this waits for it and shows its errors"]
+pub struct Pending<T>(Arc<Mutex<State<T>>>);
+
+enum State<T> {
+    Waiting(Option<Waker>),
+    Ready(Result<T>),
+    Taken,
+}
+
+impl<T: Send + 'static> Pending<T> {
+    fn failed(error: Error) -> Self {
+        Self(Arc::new(Mutex::new(State::Ready(Err(error)))))
+    }
+
+    /// Once `stream` gets here, a helper runs `finish`, unless nobody wants the result any more.
+    #[track_caller]
+    fn after(stream: &Stream, finish: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
+        let state = Arc::new(Mutex::new(State::Waiting(None)));
+        let (wanted, caller): (Weak<_>, _) = (Arc::downgrade(&state), Location::caller());
+        let added = stream.add_callback(move |outcome| {
+            let Some(state) = wanted.upgrade() else { return };
+            let ready = State::Ready(outcome.and_then(|()| finish()).map_err(|e| e.at(caller)));
+            let before = std::mem::replace(&mut *lock(&state), ready);
+            if let State::Waiting(Some(waker)) = before {
+                waker.wake();
+            }
+        });
+        added.map_or_else(Self::failed, |()| Self(state))
+    }
+}
+
+impl<T> Future for Pending<T> {
+    type Output = Result<T>;
+
+    fn poll(self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Result<T>> {
+        let waiting = State::Waiting(Some(task.waker().clone()));
+        let mut state = lock(&self.0);
+        let next = if matches!(*state, State::Waiting(_)) { waiting } else { State::Taken };
+        let before = std::mem::replace(&mut *state, next);
+        drop(state);
+        match before {
+            State::Waiting(_) => Poll::Pending,
+            State::Ready(outcome) => Poll::Ready(outcome),
+            State::Taken => Poll::Ready(Err(Error::invalid("the future has already finished"))),
+        }
+    }
+}
+
+impl<T> fmt::Debug for Pending<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let waiting = matches!(*lock(&self.0), State::Waiting(_));
+        f.debug_struct("Pending").field("waiting", &waiting).finish()
+    }
+}
+
+impl Stream {
+    /// [`synchronize`](Self::synchronize) as a future, for the work queued before this call.
+    #[track_caller]
+    pub fn synchronize_async(&self) -> Pending<()> {
+        Pending::after(self, || Ok(()))
+    }
+
+    /// [`download`](Self::download) as a future, of what `src` holds at this point of the stream.
+    ///
+    /// It queues a copy on the device, so `src` is free at once, and that much more device memory
+    /// is in use until a helper thread has fetched it.
+    #[track_caller]
+    pub fn download_async<M: Memory<Item: Send>>(&self, src: &M) -> Pending<Vec<M::Item>> {
+        let snapshot = || -> Result<_> {
+            self.check_live("a download")?;
+            let snapshot = self.upload(&src.view())?;
+            // Fetching it must not wait for what this stream does next.
+            snapshot.view().region.seal()?;
+            Ok((snapshot, self.context().new_stream()?))
+        };
+        match snapshot() {
+            Ok((snapshot, side)) => Pending::after(self, move || side.download(&snapshot)),
+            Err(error) => Pending::failed(error.at(Location::caller())),
+        }
+    }
+}
+
+impl Event {
+    /// [`synchronize`](Self::synchronize) as a future, for what the event stands for at this call.
+    #[track_caller]
+    pub fn synchronize_async(&self) -> Pending<()> {
+        match self.context().new_stream().and_then(|side| side.wait(self).map(|()| side)) {
+            Ok(side) => side.synchronize_async(),
+            Err(error) => Pending::failed(error.at(Location::caller())),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The threads that run callbacks. No job waits for a free one, since any job may be waiting for
+//! the GPU, and the GPU for another job. They end when idle.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use crate::lock;
+
+const IDLE_LIFETIME: Duration = Duration::from_secs(5);
+
+/// It must not panic.
+pub(super) type Job = Box<dyn FnOnce() + Send>;
+
+static POOL: Mutex<Pool> = Mutex::new(Pool { jobs: VecDeque::new(), asleep: 0 });
+static JOB_ADDED: Condvar = Condvar::new();
+
+struct Pool {
+    jobs: VecDeque<Job>,
+    asleep: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Other,
+    Helper,
+    /// A helper that the GPU is waiting for.
+    HostFn,
+}
+
+thread_local! {
+    static ROLE: Cell<Role> = const { Cell::new(Role::Other) };
+}
+
+pub(super) fn is_helper() -> bool {
+    ROLE.get() != Role::Other
+}
+
+#[inline]
+pub(crate) fn is_in_host_fn() -> bool {
+    ROLE.get() == Role::HostFn
+}
+
+/// Runs `f`, which must not panic, as a host function.
+pub(super) fn as_host_fn(f: impl FnOnce()) {
+    let before = ROLE.replace(Role::HostFn);
+    f();
+    ROLE.set(before);
+}
+
+pub(super) fn spawn(job: Job) {
+    let mut pool = lock(&POOL);
+    pool.jobs.push_back(job);
+    let unmanned = |pool: &Pool| pool.jobs.len() > pool.asleep;
+    // There is nobody to give an error to, and the job must not be lost.
+    while unmanned(&pool)
+        && thread::Builder::new().name("cuda-callback".into()).spawn(serve).is_err()
+    {
+        drop(pool);
+        thread::sleep(Duration::from_millis(10));
+        pool = lock(&POOL);
+    }
+    drop(pool);
+    JOB_ADDED.notify_one();
+}
+
+fn serve() {
+    ROLE.set(Role::Helper);
+    while let Some(job) = next_job() {
+        job();
+    }
+}
+
+fn next_job() -> Option<Job> {
+    let mut pool = lock(&POOL);
+    pool.asleep += 1;
+    let waited = JOB_ADDED.wait_timeout_while(pool, IDLE_LIFETIME, |pool| pool.jobs.is_empty());
+    let (mut pool, _) = waited.unwrap_or_else(PoisonError::into_inner);
+    pool.asleep -= 1;
+    pool.jobs.pop_front()
+}

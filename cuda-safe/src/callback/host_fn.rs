@@ -1,0 +1,97 @@
+//! Host code as a step of a stream or a graph, which later work waits for.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::mem::ManuallyDrop;
+use std::panic::Location;
+use std::sync::{Arc, Mutex, mpsc};
+use std::{mem, slice};
+
+use super::{guarded, helpers};
+use crate::check::driver;
+use crate::order::{Access, Keepsake};
+use crate::ownership::Handle;
+use crate::{Error, MemoryMut, Result, Stream, lock};
+
+struct HostFn {
+    f: Mutex<Box<dyn FnMut() + Send>>,
+    queued_at: &'static Location<'static>,
+}
+
+impl Stream {
+    /// Queues a call of `f`, which later work waits for. In a graph it is called at each replay.
+    ///
+    /// It runs on a helper thread, and holds up other streams' host code too, so keep it short.
+    /// Any call of this crate inside it is an error, since that could wait for the GPU that is
+    /// waiting for it. It may still own buffers: it is dropped afterwards, or with its graph.
+    /// A panic in it is caught, and goes to the [drop hook](crate::set_drop_hook).
+    #[doc(alias("cuLaunchHostFunc", "cudaLaunchHostFunc", "hipLaunchHostFunc"))]
+    #[track_caller]
+    pub fn launch_host(&self, f: impl FnMut() + Send + 'static) -> Result<()> {
+        self.queue_host_fn(None, Box::new(f))
+    }
+
+    /// As [`launch_host`](Self::launch_host), and lends `f` some pinned memory. That is ordered
+    /// as a write, so `f` sees what earlier work left there, and later work sees what `f` does.
+    #[track_caller]
+    pub fn launch_host_on<M: MemoryMut>(
+        &self,
+        memory: &mut M,
+        mut f: impl FnMut(&mut [M::Item]) + Send + 'static,
+    ) -> Result<()> {
+        let view = memory.view_mut().0;
+        if !view.region.is_pinned() {
+            return Err(Error::invalid("a host function can be lent only pinned memory"));
+        }
+        let (start, len) = (Handle(view.region.elements::<M::Item>().as_ptr()), view.len());
+        // SAFETY: it is called only as the tracked write below, which has the memory to itself.
+        let lend = move || f(unsafe { slice::from_raw_parts_mut({ start }.0, len) });
+        self.queue_host_fn(view.region.access(true), Box::new(lend))
+    }
+
+    #[track_caller]
+    fn queue_host_fn(&self, access: Option<Access<'_>>, f: Box<dyn FnMut() + Send>) -> Result<()> {
+        let host_fn = Arc::new(HostFn { f: Mutex::new(f), queued_at: Location::caller() });
+        let data = Arc::as_ptr(&host_fn).cast_mut().cast();
+        // SAFETY: `keeping` keeps the function alive for as long as it can be called.
+        let queue = || unsafe { driver!(cuLaunchHostFunc(self.as_raw(), Some(call), data)) };
+        self.context().scope(|| self.keeping(&[host_fn], || self.submit([access], &[], queue)))
+    }
+
+    /// Keeps things alive until the work that `queue` puts on this stream has run for the last time.
+    #[track_caller]
+    pub(crate) fn keeping(
+        &self,
+        keepsakes: &[Keepsake],
+        queue: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        if keepsakes.is_empty() {
+            return queue();
+        }
+        if let Some(capture) = &self.0.capture {
+            capture.keep(keepsakes)?;
+            return queue();
+        }
+        let queued = queue();
+        // They are leaked unless the callback runs.
+        let kept = ManuallyDrop::new(keepsakes.to_vec());
+        queued.and(self.add_callback(move |_| drop(ManuallyDrop::into_inner(kept))))
+    }
+}
+
+unsafe extern "C" fn call(data: *mut c_void) {
+    // SAFETY: it came from `Arc::as_ptr`, and the `Arc` is kept until this has returned.
+    let host_fn = unsafe {
+        let kept = Arc::from_raw(data.cast_const().cast::<HostFn>());
+        mem::forget(Arc::clone(&kept));
+        kept
+    };
+    let (finished, wait) = mpsc::channel::<()>();
+    helpers::spawn(Box::new(move || {
+        helpers::as_host_fn(|| guarded(host_fn.queued_at, &mut *lock(&host_fn.f)));
+        // Before the GPU goes on, so that this is never the last reference.
+        drop(host_fn);
+        drop(finished);
+    }));
+    _ = wait.recv();
+}

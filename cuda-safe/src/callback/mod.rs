@@ -1,0 +1,88 @@
+//! Host code that runs when a stream gets to it.
+//!
+//! CUDA's own thread may not call CUDA, and dropping a buffer does. So the C callback only passes
+//! a job on, and every closure and waker runs on a helper thread.
+#![allow(unsafe_code)]
+
+mod future;
+mod helpers;
+mod host_fn;
+mod line;
+
+use std::ffi::c_void;
+use std::panic::{AssertUnwindSafe, Location, catch_unwind};
+use std::sync::Arc;
+
+use cuda_sys::driver::{CUresult, CUstream};
+
+pub use self::future::Pending;
+pub(crate) use self::helpers::is_in_host_fn;
+pub(crate) use self::line::{Line, Lines};
+use crate::check::{check, driver};
+use crate::drop_hook::report;
+use crate::{Error, Result, Stream};
+
+struct Callback {
+    line: Arc<Line>,
+    job: Box<dyn FnOnce(CUresult) + Send>,
+}
+
+impl Stream {
+    /// Has a helper thread call `f` once the work queued so far has run, or with the error that
+    /// has stopped it.
+    ///
+    /// A stream's callbacks run one at a time and in order, and [`synchronize`](Self::synchronize)
+    /// waits for them. Later GPU work does not, so `f` may own buffers, read them and make any
+    /// call. For a step that the GPU waits for, use [`launch_host`](Self::launch_host).
+    /// A panic in `f` is caught, and goes to the [drop hook](crate::set_drop_hook).
+    ///
+    /// ```
+    /// # cuda_sim::install_if_no_gpu();
+    /// let ctx = cuda_safe::Context::primary(0)?;
+    /// let (stream, mut result) = (ctx.new_stream()?, ctx.pinned::<u8>(1)?);
+    /// stream.fill(&mut result, 7)?;
+    /// stream.add_callback(move |outcome| {
+    ///     println!("{:?}", outcome.and_then(|()| result.into_vec()));
+    /// })?;
+    /// stream.synchronize()?;
+    /// # Ok::<(), cuda_safe::Error>(())
+    /// ```
+    #[doc(alias("cuStreamAddCallback", "cudaStreamAddCallback", "hipStreamAddCallback"))]
+    #[track_caller]
+    pub fn add_callback(&self, f: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
+        self.check_live("a callback or a future")?;
+        // The context must outlast the work, or the callback would never come.
+        let (caller, stream) = (Location::caller(), self.clone());
+        let job = move |status: CUresult| {
+            let outcome = check(status, "cuStreamAddCallback").map_err(|error| error.at(caller));
+            guarded(caller, move || {
+                let _stream = stream;
+                f(outcome);
+            });
+        };
+        let line = Arc::clone(self.0.line.get_or_init(|| self.context().0.lines.add()));
+        let data = Box::into_raw(Box::new(Callback { line, job: Box::new(job) }));
+        // SAFETY: the driver calls `arrive` once if this succeeds, and never if it fails.
+        unsafe {
+            let add = || driver!(cuStreamAddCallback(self.as_raw(), Some(arrive), data.cast(), 0));
+            self.context().scope(add).inspect_err(|_| drop(Box::from_raw(data)))
+        }
+    }
+}
+
+unsafe extern "C" fn arrive(_: CUstream, status: CUresult, data: *mut c_void) {
+    // SAFETY: `add_callback` gave up the box, and this is the only call.
+    let Callback { line, job } = *unsafe { Box::from_raw(data.cast()) };
+    line.push(Box::new(move || job(status)));
+}
+
+/// Runs the user's code, and reports its panic as coming from where it was queued.
+fn guarded(queued_at: &'static Location<'static>, f: impl FnOnce()) {
+    if let Err(payload) = catch_unwind(AssertUnwindSafe(f)) {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        report(Err(Error::panicked(text).at(queued_at)));
+        // Even its destructor may panic.
+        std::mem::forget(catch_unwind(AssertUnwindSafe(|| drop(payload))));
+    }
+}

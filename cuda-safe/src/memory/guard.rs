@@ -1,0 +1,98 @@
+//! The host's access to pinned memory.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+
+use super::View;
+use crate::Result;
+use crate::order::Loan;
+
+/// The contents of a [`Pinned`](crate::Pinned) buffer, to read. While it lives, a graph that
+/// writes the buffer cannot be replayed.
+pub struct ReadGuard<'a, T> {
+    // Not a reference, which would claim the memory for a moment longer than the loan does.
+    elements: NonNull<[T]>,
+    _loan: Option<Loan<'a>>,
+}
+
+/// The contents of a [`Pinned`](crate::Pinned) buffer, to change. While it lives, a graph that
+/// uses the buffer cannot be replayed.
+pub struct WriteGuard<'a, T>(ReadGuard<'a, T>, PhantomData<&'a mut [T]>);
+
+// SAFETY: it stands for a slice of `T`, shared or not.
+unsafe impl<T: Send + Sync> Send for ReadGuard<'_, T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T: Sync> Sync for ReadGuard<'_, T> {}
+
+impl<'a, T> ReadGuard<'a, T> {
+    /// # Safety
+    ///
+    /// The view must be pinned, and if `write`, borrowed exclusively for `'a`.
+    #[track_caller]
+    pub(super) unsafe fn new(view: View<'a, T>, write: bool) -> Result<Self> {
+        let _loan = view.region.lend(write)?;
+        Ok(Self {
+            elements: NonNull::slice_from_raw_parts(view.region.elements(), view.len),
+            _loan,
+        })
+    }
+}
+
+impl<'a, T> WriteGuard<'a, T> {
+    /// # Safety
+    ///
+    /// The view must be pinned, and borrowed exclusively for `'a`.
+    #[track_caller]
+    pub(super) unsafe fn new(view: View<'a, T>) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { ReadGuard::new(view, true) }.map(|guard| Self(guard, PhantomData))
+    }
+}
+
+impl<T> Deref for ReadGuard<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        // SAFETY: no conflicting work is pending; the borrow bars new work, and the loan replays.
+        unsafe { self.elements.as_ref() }
+    }
+}
+
+impl<T> Deref for WriteGuard<'_, T> {
+    type Target = [T];
+
+    fn deref(&self) -> &[T] {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for WriteGuard<'_, T> {
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as for `ReadGuard`, and this one was made for writing.
+        unsafe { self.0.elements.as_mut() }
+    }
+}
+
+impl<T, U: ?Sized> PartialEq<U> for ReadGuard<'_, T>
+where
+    [T]: PartialEq<U>,
+{
+    fn eq(&self, other: &U) -> bool {
+        **self == *other
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for ReadGuard<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(&**self, f)
+    }
+}
+
+impl<T: fmt::Debug> fmt::Debug for WriteGuard<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

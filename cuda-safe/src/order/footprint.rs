@@ -1,0 +1,98 @@
+//! All that some recorded work uses. It is kept alive here, and ordered anew at each replay.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::ptr;
+use std::sync::Arc;
+
+use super::uses::overlap;
+use super::{Access, Tracked};
+use crate::{Error, Result, Stream};
+
+/// Something that is not tracked, and must live until the work has run.
+pub(crate) type Keepsake = Arc<dyn Any + Send + Sync>;
+
+#[derive(Clone, Default)]
+pub(crate) struct Footprint {
+    /// By the address of the tracker, which is also the order for locks.
+    items: BTreeMap<usize, Item>,
+    /// Modules' variables, and whether they are written.
+    pub(super) variables: BTreeMap<usize, bool>,
+    pub(crate) keepsakes: Vec<Keepsake>,
+}
+
+#[derive(Clone)]
+struct Item {
+    owner: Arc<dyn Tracked>,
+    /// From the first byte that is read to the last, and the same for writes.
+    spans: [Option<Range<usize>>; 2],
+}
+
+impl Item {
+    fn accesses(&self) -> impl Iterator<Item = Access<'_>> {
+        let [read, written] = &self.spans;
+        let inside = |read: &Range<usize>| {
+            written.as_ref().is_some_and(|all| all.start <= read.start && read.end <= all.end)
+        };
+        let spans = [(read.as_ref().filter(|read| !inside(read)), false), (written.as_ref(), true)];
+        spans.into_iter().filter_map(|(span, write)| {
+            let Range { start, end } = *span?;
+            Some(Access { start, end, write, ..self.owner.tracker().everything() })
+        })
+    }
+}
+
+impl Footprint {
+    pub(super) fn add(&mut self, access: &Access<'_>) {
+        let new = || Item { owner: access.tracker.owner(), spans: [None, None] };
+        let item = self.items.entry(ptr::from_ref(access.tracker).addr()).or_insert_with(new);
+        let span = item.spans[usize::from(access.write)].get_or_insert(access.range());
+        *span = span.start.min(access.start)..span.end.max(access.end);
+    }
+
+    pub(crate) fn extend(&mut self, other: &Self) {
+        other.accesses().for_each(|access| self.add(&access));
+        for (key, write) in &other.variables {
+            *self.variables.entry(*key).or_default() |= write;
+        }
+        self.keepsakes.extend_from_slice(&other.keepsakes);
+    }
+
+    fn accesses(&self) -> impl Iterator<Item = Access<'_>> {
+        self.items.values().flat_map(Item::accesses)
+    }
+
+    /// Whether the two would race.
+    pub(crate) fn conflicts_with(&self, other: &Self) -> bool {
+        let race =
+            |a: &Access<'_>, b: Access<'_>| (a.write || b.write) && overlap(&a.range(), &b.range());
+        let in_memory = self.items.iter().any(|(key, ours)| {
+            let Some(theirs) = other.items.get(key) else { return false };
+            ours.accesses().any(|a| theirs.accesses().any(|b| race(&a, b)))
+        });
+        let in_variable = |(key, ours): (&usize, &bool)| {
+            other.variables.get(key).is_some_and(|theirs| *ours || *theirs)
+        };
+        in_memory || self.variables.iter().any(in_variable)
+    }
+
+    /// As [`Stream::submit`], for `queue` that runs the recorded work on `stream`.
+    pub(crate) fn submit(&self, stream: &Stream, queue: &dyn Fn() -> Result<()>) -> Result<()> {
+        let mut frozen = Vec::new();
+        for item in self.items.values().filter(|_| stream.0.capture.is_none()) {
+            let Some(loans) = item.owner.loans() else { continue };
+            let loans = loans.freeze();
+            if item.accesses().any(|access| loans.bars(&access)) {
+                return Err(Error::invalid(
+                    "the host is using pinned memory that the graph needs; drop its guard first",
+                ));
+            }
+            frozen.push(loans);
+        }
+        let mut accesses = Vec::with_capacity(2 * self.items.len());
+        accesses.extend(self.accesses());
+        let variables: Vec<(usize, bool)> = self.variables.iter().map(|(k, w)| (*k, *w)).collect();
+        stream.submit([], &accesses, || stream.in_variable_order(&variables, queue))
+    }
+}

@@ -1,0 +1,183 @@
+//! Stream memory operations, and how they meet the automatic ordering.
+
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use cuda_safe::{Result, Stream, Until, ValueOp, Word};
+use cuda_tests::{STALL_MS, gpu, in_child, kernels, stall};
+
+use crate::{assert_refused, bump, one};
+
+/// Whether the stream is still busy after a while.
+fn is_held(stream: &Stream) -> Result<bool> {
+    let began = Instant::now();
+    while !stream.is_done()? {
+        if began.elapsed() > Duration::from_millis(40) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn each_condition<T: Word + From<u8> + std::ops::Shl<usize, Output = T>>() -> Result<()> {
+    let gpu = gpu();
+    // In the top byte, so that a word cut short shows.
+    let top = |byte: u8| T::from(byte) << (8 * size_of::<T>() - 8);
+    let flag = gpu.ctx.new_host_flag::<T>()?;
+    for (until, holds, passes) in [
+        (Until::AtLeast(top(5)), 4, 6),
+        (Until::AtLeast(top(255)), 254, 1),
+        (Until::Equal(top(5)), 6, 5),
+        (Until::AnySet(top(0b110)), 0b1001, 0b100),
+        (Until::AnyClear(top(0b110)), 0b110, 0b1011),
+    ] {
+        flag.store(top(holds));
+        gpu.a.wait_value(&flag, until)?;
+        let held = is_held(&gpu.a);
+        gpu.b.write_value(&flag, top(passes))?;
+        gpu.ctx.synchronize()?;
+        assert!(held? && flag.load().into() == top(passes).into(), "{holds}");
+    }
+    Ok(())
+}
+
+#[test]
+fn each_condition_holds_and_releases_a_stream_at_both_widths() -> Result<()> {
+    each_condition::<u32>().and(each_condition::<u64>())
+}
+
+#[test]
+fn a_kernel_can_end_a_wait_and_the_host_can_watch_progress() -> Result<()> {
+    let gpu = gpu();
+    let (go, progress) = (gpu.ctx.new_host_flag::<u32>()?, gpu.ctx.new_host_flag::<u64>()?);
+    gpu.a
+        .batch_values(&[ValueOp::wait(&go, Until::Equal(5)), ValueOp::write(&progress, 1 << 40)])?;
+    let (held, before) = (is_held(&gpu.a), progress.load());
+    unsafe { kernels::set_flag(&gpu.b, one(), go.device_ptr(), 5)? };
+    gpu.ctx.synchronize()?;
+    assert_eq!((held?, before, progress.load()), (true, 0, 1 << 40));
+    Ok(())
+}
+
+#[test]
+fn a_long_batch_runs_in_order() -> Result<()> {
+    let gpu = gpu();
+    let (count, copy) = (gpu.ctx.new_flag::<u64>()?, gpu.ctx.new_host_flag::<u32>()?);
+    let step = |n: u32| {
+        let reached = ValueOp::wait(&count, Until::Equal(n.into()));
+        [ValueOp::write(&count, n.into()), reached, ValueOp::write(&copy, n)]
+    };
+    gpu.a.batch_values(&(1..=200).flat_map(step).collect::<Vec<_>>())?;
+    gpu.a.batch_values(&[]).and(gpu.a.synchronize())?;
+    assert_eq!(copy.load(), 200);
+    Ok(())
+}
+
+#[test]
+fn a_consumer_sees_its_producers_work_whichever_was_queued_first() -> Result<()> {
+    let gpu = gpu();
+    let (producer, consumer) = (&gpu.a, &gpu.b);
+    for consumer_first in [true, false] {
+        let ready = gpu.ctx.new_flag::<u32>()?;
+        let (mut data, mut seen) = (producer.zeros::<i32>(1)?, consumer.zeros::<i32>(1)?);
+        for consume in [consumer_first, !consumer_first] {
+            if consume {
+                consumer
+                    .wait_value(&ready, Until::AtLeast(1))
+                    .and(consumer.copy(&data, &mut seen))?;
+            } else {
+                unsafe { kernels::delayed_store(producer, one(), &mut data, 5, STALL_MS)? };
+                producer.write_value(&ready, 1)?;
+            }
+        }
+        // This comes after the consumer, now that its wait can end.
+        producer.fill(&mut data, 6)?;
+        assert_eq!([producer.download(&seen)?, consumer.download(&data)?], [[5], [6]]);
+    }
+    Ok(())
+}
+
+#[test]
+fn all_of_a_consumers_rounds_can_be_queued_before_the_first_of_its_producers() -> Result<()> {
+    let gpu = gpu();
+    let (full, empty) = (gpu.ctx.new_flag::<u32>()?, gpu.ctx.new_flag::<u64>()?);
+    let (mut slot, mut seen) = (gpu.a.zeros::<i32>(1)?, gpu.b.zeros::<i32>(20)?);
+    for (mut place, round) in seen.chunks_mut(1)?.zip(1..) {
+        gpu.b.wait_value(&full, Until::AtLeast(round))?;
+        gpu.b.copy(&slot, &mut place).and(gpu.b.write_value(&empty, round.into()))?;
+    }
+    for round in 0..20_u32 {
+        gpu.a.wait_value(&empty, Until::AtLeast(round.into()))?;
+        bump(&gpu.a, &mut slot, 3).and(gpu.a.write_value(&full, round + 1))?;
+    }
+    assert!(gpu.a.download(&seen)?.into_iter().eq((1..=20).map(|round| 3 * round)));
+    Ok(())
+}
+
+#[test]
+fn work_that_overtakes_a_consumer_is_finished_before_any_write_can_release_it() -> Result<()> {
+    let gpu = gpu();
+    let (ready, third) = (gpu.ctx.new_flag::<u32>()?, gpu.ctx.new_stream()?);
+    let (mut data, mut seen) = (gpu.a.zeros::<i32>(1)?, gpu.b.zeros::<i32>(1)?);
+    gpu.b.wait_value(&ready, Until::AtLeast(1)).and(gpu.b.copy(&data, &mut seen))?;
+    unsafe { kernels::delayed_store(&gpu.a, one(), &mut data, 5, STALL_MS)? };
+    third.write_value(&ready, 1)?;
+    assert_eq!(gpu.b.download(&seen)?, [5]);
+    Ok(())
+}
+
+#[test]
+fn work_before_a_wait_is_waited_for_and_the_wait_is_not() -> Result<()> {
+    let gpu = gpu();
+    let ready = gpu.ctx.new_flag::<u32>()?;
+    let mut data = gpu.b.zeros::<i32>(1)?;
+    unsafe { kernels::delayed_store(&gpu.b, one(), &mut data, 5, STALL_MS)? };
+    gpu.b.wait_value(&ready, Until::AtLeast(1)).and(bump(&gpu.b, &mut data, 100))?;
+    bump(&gpu.a, &mut data, 10)?;
+    let before = gpu.a.upload(&data)?;
+    gpu.a.write_value(&ready, 1)?;
+    assert_eq!([gpu.a.download(&before)?, gpu.a.download(&data)?], [[15], [115]]);
+    Ok(())
+}
+
+#[test]
+fn a_buffer_dropped_behind_a_wait_is_freed_after_it_and_holds_up_nothing() -> Result<()> {
+    let gpu = gpu();
+    let ready = gpu.ctx.new_flag::<u32>()?;
+    let (mut data, mut seen) = (gpu.a.zeros::<i32>(256)?, gpu.b.zeros::<i32>(256)?);
+    gpu.b.wait_value(&ready, Until::AtLeast(1)).and(gpu.b.copy(&data, &mut seen))?;
+    gpu.a.fill(&mut data, 1)?;
+    drop(data);
+    let _in_its_place = gpu.a.upload(&[2; 256])?;
+    gpu.a.write_value(&ready, 1)?;
+    assert_eq!(gpu.b.download(&seen)?, [1; 256]);
+    Ok(())
+}
+
+#[test]
+fn a_counter_only_counts_up_and_its_writes_land_in_the_order_of_the_calls() -> Result<()> {
+    let gpu = gpu();
+    let flag = gpu.ctx.new_flag::<u32>()?;
+    stall(&gpu.a);
+    gpu.a.write_value(&flag, 5).and(gpu.b.write_value(&flag, 7))?;
+    assert_refused(gpu.a.write_value(&flag, 6), "6 is below 7");
+    assert_refused(gpu.a.batch_values(&[9, 8].map(|n| ValueOp::write(&flag, n))), "8 is below 9");
+    assert_refused(gpu.a.write_value(&flag, 1 << 31), "no top bit");
+    assert_refused(gpu.a.wait_value(&flag, Until::AnySet(1)), "no tests of bits");
+    let elsewhere = gpu.ctx.device().new_context()?.new_stream()?;
+    assert_refused(elsewhere.write_value(&flag, 8), "another context");
+    gpu.ctx.synchronize()?;
+    gpu.a.wait_value(&flag, Until::Equal(7)).and(gpu.a.synchronize())
+}
+
+#[test]
+fn dropping_a_counter_ends_a_wait_that_nothing_else_could() {
+    in_child(|| {
+        let gpu = gpu();
+        let (said, heard) = mpsc::channel();
+        cuda_safe::set_drop_hook(move |error| _ = said.send(error.to_string()));
+        gpu.a.wait_value(&gpu.ctx.new_flag::<u64>().unwrap(), Until::AtLeast(3)).unwrap();
+        gpu.a.synchronize().unwrap();
+        assert!(heard.try_recv().unwrap().contains("waits for 3, which was never written"));
+    });
+}
