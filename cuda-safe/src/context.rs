@@ -3,7 +3,7 @@
 
 use std::panic::Location;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::{fmt, mem, ptr};
 
 use cuda_sys::driver::{CUcontext, CUevent};
@@ -13,7 +13,7 @@ use crate::check::driver;
 use crate::copy::Mover;
 use crate::drop_hook::report;
 use crate::graph::Activity;
-use crate::memory::Pools;
+use crate::memory::{Pools, Words};
 use crate::order::VariableOrder;
 use crate::ownership::{Handle, Ownership};
 use crate::peer::Peers;
@@ -40,9 +40,12 @@ pub(crate) struct Shared {
     pub(crate) spare_events: Mutex<Vec<Handle<CUevent>>>,
     pub(crate) shelf: Shelf,
     pub(crate) pools: Pools,
+    pub(crate) words: Words,
     pub(crate) peers: Peers,
     pub(crate) mover: Mover,
     pub(crate) lines: Lines,
+    /// Set once every linked kernel has been loaded.
+    pub(crate) all_loaded: OnceLock<()>,
     pub(crate) variables: VariableOrder,
     pub(crate) profiler_ranges: Mutex<usize>,
     ownership: Ownership,
@@ -123,9 +126,11 @@ impl Context {
             spare_events: Mutex::default(),
             shelf: Shelf::default(),
             pools: Pools::default(),
+            words: Words::default(),
             peers: Peers::default(),
             mover: Mover::default(),
             lines: Lines::default(),
+            all_loaded: OnceLock::new(),
             variables: VariableOrder::default(),
             profiler_ranges: Mutex::new(0),
             ownership,
@@ -294,6 +299,7 @@ impl Drop for Shared {
         let pools = mem::take(&mut self.pools);
         report(self.scope(|| {
             drop(pools);
+            report(self.words.release());
             report(self.shelf.set_options(StagingOptions::off()));
             report(self.mover.unload(self.raw.0));
             for event in events {

@@ -7,6 +7,7 @@ use std::{fmt, ptr};
 
 use cuda_sys::driver::{CU_EVENT_BLOCKING_SYNC, CU_EVENT_DISABLE_TIMING, CUevent, cuEventQuery};
 
+use crate::callback::Recording;
 use crate::check::{driver, ready};
 use crate::drop_hook::report;
 use crate::order::{Capture, Marker};
@@ -21,6 +22,7 @@ pub struct Event {
     raw: Handle<CUevent>,
     /// A capture never gets the handle, through which it could draw in other streams.
     captured: Mutex<Option<(Weak<Capture>, Marker)>>,
+    pub(crate) recording: Mutex<Recording>,
     ownership: Ownership,
     ctx: Context,
 }
@@ -94,6 +96,7 @@ impl Stream {
                 None => unsafe { driver!(cuEventRecord(event.as_raw(), self.as_raw())) }
                     .map(|()| None)?,
             };
+            *lock(&event.recording) = Recording::new(self);
             Ok(())
         })
     }
@@ -122,7 +125,8 @@ impl Event {
         if raw.is_null() {
             return Err(Error::invalid("the event handle is null"));
         }
-        Ok(Self { raw: Handle(raw), captured: Mutex::default(), ownership, ctx: ctx.clone() })
+        let (captured, recording) = Default::default();
+        Ok(Self { raw: Handle(raw), captured, recording, ownership, ctx: ctx.clone() })
     }
 
     /// The context that it belongs to.

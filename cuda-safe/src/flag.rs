@@ -11,6 +11,7 @@ use cuda_sys::driver::*;
 
 use crate::check::driver;
 use crate::drop_hook::report;
+use crate::launch::LinkedFile;
 use crate::memory::Region;
 use crate::order::{Counter, Hold, Marker, Standstill};
 use crate::{Buffer, Context, DevicePtr, Error, Memory, Pinned, Result, Stream};
@@ -70,7 +71,8 @@ words!(u32, u64);
 pub struct Flag<T: Word>(Storage<T>);
 
 enum Storage<T> {
-    Counter(Buffer<T>, Arc<Counter>),
+    /// The stream is its own.
+    Counter(Buffer<T>, Arc<Counter>, Stream),
     Shared(Pinned<T>),
 }
 
@@ -109,23 +111,38 @@ pub struct ValueOp<'a> {
 
 impl Context {
     /// Creates a counter for this context's streams.
+    ///
+    /// A context's first flag loads every linked kernel. Left to its first launch, that would wait
+    /// for the whole device, and so for a stream that is waiting for the flag.
     #[track_caller]
     pub fn new_flag<T: Word>(&self) -> Result<Flag<T>> {
-        let buffer = self.new_stream()?.zeros(1)?;
-        Ok(Flag(Storage::Counter(buffer, Arc::default())))
+        self.load_kernels()?;
+        let stream = self.new_stream()?;
+        Ok(Flag(Storage::Counter(stream.zero_word()?, Arc::default(), stream)))
     }
 
-    /// Creates a flag that the host, kernels and the streams of any context can use.
+    /// Creates a flag that the host, kernels and the streams of any context can use. It loads
+    /// kernels as [`new_flag`](Self::new_flag) does.
     #[track_caller]
     pub fn new_host_flag<T: Word>(&self) -> Result<HostFlag<T>> {
+        self.load_kernels()?;
         Ok(HostFlag(Flag(Storage::Shared(self.pinned(1)?))))
+    }
+
+    #[track_caller]
+    fn load_kernels(&self) -> Result<()> {
+        if self.0.all_loaded.get().is_none() {
+            self.scope(|| self.0.mover.function().and_then(|_| LinkedFile::load_all(self)))?;
+            _ = self.0.all_loaded.set(());
+        }
+        Ok(())
     }
 }
 
 impl<T: Word> Flag<T> {
     fn op(&self, value: u64, wait: Option<CUstreamWaitValue_flags>) -> ValueOp<'_> {
         let (region, counter) = match &self.0 {
-            Storage::Counter(buffer, counter) => (buffer.view().region, Some(counter)),
+            Storage::Counter(buffer, counter, _) => (buffer.view().region, Some(counter)),
             Storage::Shared(pinned) => (pinned.view().region, None),
         };
         ValueOp { region, counter, value, wait }
@@ -134,10 +151,9 @@ impl<T: Word> Flag<T> {
 
 impl<T: Word> Drop for Flag<T> {
     fn drop(&mut self) {
-        let Storage::Counter(buffer, counter) = &self.0 else { return };
+        let Storage::Counter(_, counter, stream) = &self.0 else { return };
         for value in counter.unwritten() {
-            let write = |stream: Stream| stream.batch_values(&[self.op(value, None)]);
-            report(buffer.context().new_stream().and_then(write));
+            report(stream.batch_values(&[self.op(value, None)]));
             report(Err(Error::invalid(format!(
                 "a stream waits for {value}, which was never written"
             ))));
@@ -246,8 +262,8 @@ impl Stream {
 
     /// Holds back later work until a flag meets a condition. The host does not wait.
     ///
-    /// CUDA does not know what will end the wait, so until that is queued, avoid whatever waits
-    /// for the whole device: the first launch of a kernel, dropping pinned memory, and the like.
+    /// CUDA does not know what will end the wait. Until that is queued, avoid whatever may wait
+    /// for the whole device: making a stream, loading a module, dropping pinned memory, and the like.
     #[doc(alias("cuStreamWaitValue32", "cuStreamWaitValue64"))]
     #[doc(alias("hipStreamWaitValue32", "hipStreamWaitValue64"))]
     #[track_caller]

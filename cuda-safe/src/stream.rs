@@ -10,7 +10,7 @@ use cuda_sys::driver::{
     CU_STREAM_LEGACY, CU_STREAM_NON_BLOCKING, CU_STREAM_PER_THREAD, CUstream, cuStreamQuery,
 };
 
-use crate::callback::Line;
+use crate::callback::{Line, Sides};
 use crate::check::{driver, ready};
 use crate::drop_hook::report;
 use crate::order::{Capture, Legs};
@@ -35,6 +35,7 @@ pub(crate) struct Shared {
     /// A stream is made for a capture, and never serves anything else.
     pub(crate) capture: Option<Arc<Capture>>,
     pub(crate) line: OnceLock<Arc<Line>>,
+    pub(crate) sides: Sides,
     pub(crate) ring: Ring,
     ownership: Ownership,
     ctx: Context,
@@ -130,6 +131,7 @@ impl Stream {
             legs: Legs::default(),
             capture,
             line: OnceLock::new(),
+            sides: Sides::default(),
             ring: Ring::default(),
             ownership,
             ctx: ctx.clone(),

@@ -88,6 +88,16 @@ mod {name} {{
     pub(super) static FILE: ::cuda_safe::__private::LinkedFile =
         ::cuda_safe::__private::LinkedFile::new(::cuda_safe::sys::linked::Unit::new(include_str!("{name}.ptx"), &[
 {entries}        ]), {contents:?});
+
+    #[used]
+    #[cfg_attr(windows, unsafe(link_section = ".CRT$XCU"))]
+    #[cfg_attr(not(windows), unsafe(link_section = ".init_array"))]
+    static AT_START: extern "C" fn() = {{
+        extern "C" fn enrol() {{
+            FILE.enrol();
+        }}
+        enrol
+    }};
 }}
 "#
     )

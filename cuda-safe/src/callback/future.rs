@@ -3,9 +3,11 @@
 use std::fmt;
 use std::panic::Location;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::task::{self, Poll, Waker};
 
+use crate::stream::Shared;
 use crate::{Error, Event, Memory, Result, Stream, lock};
 
 /// The outcome of work that is already queued. It borrows nothing, and needs no particular runtime.
@@ -19,6 +21,38 @@ enum State<T> {
     Waiting(Option<Waker>),
     Ready(Result<T>),
     Taken,
+}
+
+/// What a stream keeps for its futures. They share side streams, since the driver may wait for the
+/// whole device when it makes one.
+#[derive(Default)]
+pub(crate) struct Sides {
+    fetcher: OnceLock<Stream>,
+    /// With the last of this stream's events that it has been made to wait for.
+    watcher: Mutex<Option<(Stream, u64)>>,
+    events: AtomicU64,
+}
+
+/// Where an event was recorded, and after how many others.
+#[derive(Default)]
+pub(crate) struct Recording(Weak<Shared>, u64);
+
+impl Recording {
+    pub(crate) fn new(stream: &Stream) -> Self {
+        Self(Arc::downgrade(&stream.0), stream.0.sides.events.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// A stream that has nothing to wait for that comes after the event.
+    fn watcher(&self, event: &Event) -> Result<Stream> {
+        let Some(source) = self.0.upgrade() else { return event.context().new_stream() };
+        let mut watcher = lock(&source.sides.watcher);
+        let side = match watcher.take() {
+            Some((side, last)) if last <= self.1 => side,
+            _ => event.context().new_stream()?,
+        };
+        *watcher = Some((side.clone(), self.1));
+        Ok(side)
+    }
 }
 
 impl<T: Send + 'static> Pending<T> {
@@ -85,7 +119,9 @@ impl Stream {
             let snapshot = self.upload(&src.view())?;
             // Fetching it must not wait for what this stream does next.
             snapshot.view().region.seal()?;
-            Ok((snapshot, self.context().new_stream()?))
+            let fetcher = &self.0.sides.fetcher;
+            let side = fetcher.get().cloned().map_or_else(|| self.context().new_stream(), Ok)?;
+            Ok((snapshot, fetcher.get_or_init(|| side).clone()))
         };
         match snapshot() {
             Ok((snapshot, side)) => Pending::after(self, move || side.download(&snapshot)),
@@ -98,7 +134,8 @@ impl Event {
     /// [`synchronize`](Self::synchronize) as a future, for what the event stands for at this call.
     #[track_caller]
     pub fn synchronize_async(&self) -> Pending<()> {
-        match self.context().new_stream().and_then(|side| side.wait(self).map(|()| side)) {
+        let side = lock(&self.recording).watcher(self);
+        match side.and_then(|side| side.wait(self).map(|()| side)) {
             Ok(side) => side.synchronize_async(),
             Err(error) => Pending::failed(error.at(Location::caller())),
         }

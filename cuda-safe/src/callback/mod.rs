@@ -16,6 +16,7 @@ use std::sync::Arc;
 use cuda_sys::driver::{CUresult, CUstream};
 
 pub use self::future::Pending;
+pub(crate) use self::future::{Recording, Sides};
 pub(crate) use self::helpers::is_in_host_fn;
 pub(crate) use self::line::{Line, Lines};
 use crate::check::{check, driver};

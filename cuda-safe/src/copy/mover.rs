@@ -29,7 +29,7 @@ struct Loaded {
 }
 
 impl Mover {
-    pub(super) fn function(&self) -> Result<CUfunction> {
+    pub(crate) fn function(&self) -> Result<CUfunction> {
         let mut loaded = lock(&self.0);
         if let Some(loaded) = *loaded {
             return Ok(loaded.function.0);

@@ -91,11 +91,7 @@ impl Template {
                     driver!(cuGraphMemcpyNodeGetParams(copy.0, &mut params))?;
                     driver!(cuGraphAddMemcpyNode(&mut node, graph, list, count, &params, ctx))?;
                 }
-                Some((child, CU_GRAPH_NODE_TYPE_GRAPH)) => {
-                    let mut inner = ptr::null_mut();
-                    driver!(cuGraphChildGraphNodeGetGraph(child.0, &mut inner))?;
-                    driver!(cuGraphAddChildGraphNode(&mut node, graph, list, count, inner))?;
-                }
+                // The driver will not copy the graph inside a child node, so that is wrapped too.
                 _ => driver!(cuGraphAddChildGraphNode(&mut node, graph, list, count, from.raw.0))?,
             }
         }

@@ -3,7 +3,7 @@
 
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use bytemuck::Pod;
 use cuda_sys::linked::Unit;
@@ -15,7 +15,10 @@ use super::args::RawArg;
 use super::config::Shape;
 use super::submit::Target;
 use crate::order::Globals;
-use crate::{Context, Function, LaunchWith, Result, Stream, Variable, check};
+use crate::{Context, Function, LaunchWith, Result, Stream, Variable, check, lock};
+
+/// Every file in the program.
+static FILES: Mutex<Vec<&'static LinkedFile>> = Mutex::new(Vec::new());
 
 /// One compiled `.cu` file. Generated code calls its methods with the addresses of its own items.
 #[derive(Debug)]
@@ -42,6 +45,28 @@ impl LinkedFile {
     /// Wraps the file's description, and says in words what code it was built with.
     pub const fn new(unit: Unit, contents: &'static str) -> Self {
         Self { unit, contents, globals: OnceLock::new() }
+    }
+
+    /// Adds it to the list of the program's files. It is called once, before `main`.
+    pub fn enrol(&'static self) {
+        lock(&FILES).push(self);
+    }
+
+    /// Loads every linked kernel into `ctx`, which each one's first launch would otherwise do.
+    pub(crate) fn load_all(ctx: &Context) -> Result<()> {
+        let files = lock(&FILES).clone();
+        for file in files {
+            file.announce();
+            for (address, _) in file.unit.items() {
+                // A variable, or a kernel with no code for this GPU, is refused and needs nothing.
+                // SAFETY: the runtime knows the address, and the result is not used.
+                match unsafe { Self::function(ctx, address) } {
+                    Err(error) if error.is_fatal() => return Err(error),
+                    _ => {}
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Must come before the use of any of its addresses.

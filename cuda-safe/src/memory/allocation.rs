@@ -34,6 +34,10 @@ pub(crate) enum Kind {
         home: Stream,
         _pool: Arc<RawPool>,
     },
+    /// Part of a page that the context keeps.
+    Word {
+        home: Stream,
+    },
     /// Device memory that only the host can free.
     Device,
     Pinned,
@@ -192,6 +196,10 @@ impl Drop for Allocation {
                 // SAFETY: the memory is ours, and the stream now follows every use of it.
                 self.ctx.scope(|| unsafe { driver!(cuMemFreeAsync(address, stream.as_raw())) })
             }));
+        }
+        if let Kind::Word { home } = &self.kind {
+            let retire = |stream: Stream| self.ctx.scope(|| stream.retire_word(address));
+            return report(self.tracker.join(home).and_then(retire));
         }
         if let (Kind::Registered(_), true) = (&self.kind, self.ownership.is_owned()) {
             return report(self.unregister().map(drop));

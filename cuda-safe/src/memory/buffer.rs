@@ -80,7 +80,7 @@ impl<T: Pod> Buffer<T> {
         Ok(self)
     }
 
-    fn wrap(allocation: Allocation, len: usize) -> Self {
+    pub(super) fn wrap(allocation: Allocation, len: usize) -> Self {
         Self { allocation: share(allocation), len, element: PhantomData }
     }
 

@@ -10,6 +10,7 @@ mod pools;
 mod registered;
 mod slicing;
 mod view;
+mod words;
 
 pub(crate) use allocation::Region;
 pub use buffer::Buffer;
@@ -19,3 +20,4 @@ pub use pointer::DevicePtr;
 pub use pool::{Pool, PoolUsage};
 pub(crate) use pools::Pools;
 pub use view::{Alias, Memory, MemoryMut, View, ViewMut};
+pub(crate) use words::Words;

@@ -1,10 +1,11 @@
 //! Stream memory operations, and how they meet the automatic ordering.
 
+use std::process::Command;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use cuda_safe::{Result, Stream, Until, ValueOp, Word};
-use cuda_tests::{STALL_MS, gpu, in_child, kernels, stall};
+use cuda_tests::{STALL_MS, gpu, in_child, in_child_with, kernels, stall};
 
 use crate::{assert_refused, bump, one};
 
@@ -179,5 +180,35 @@ fn dropping_a_counter_ends_a_wait_that_nothing_else_could() {
         gpu.a.wait_value(&gpu.ctx.new_flag::<u64>().unwrap(), Until::AtLeast(3)).unwrap();
         gpu.a.synchronize().unwrap();
         assert!(heard.try_recv().unwrap().contains("waits for 3, which was never written"));
+    });
+}
+
+#[test]
+fn a_dropped_counter_is_not_used_again_until_its_waits_have_ended() -> Result<()> {
+    let gpu = gpu();
+    let (gate, first) = (gpu.ctx.new_flag::<u32>()?, gpu.ctx.new_flag::<u32>()?);
+    gpu.a.write_value(&first, 5)?;
+    stall(&gpu.b);
+    gpu.b.wait_value(&gate, Until::AtLeast(1)).and(gpu.b.wait_value(&first, Until::Equal(5)))?;
+    // This cannot wait for its uses, which are behind the gate.
+    drop(first);
+    gpu.a.write_value(&gate, 1)?;
+    for _ in 0..1100 {
+        let next = gpu.ctx.new_flag::<u64>()?;
+        gpu.a.batch_values(&[ValueOp::wait(&next, Until::Equal(0)), ValueOp::write(&next, 9)])?;
+    }
+    gpu.ctx.synchronize()
+}
+
+#[test]
+fn kernels_that_have_never_run_can_be_launched_around_a_wait() {
+    let lazily = |command: &mut Command| _ = command.env("CUDA_MODULE_LOADING", "LAZY");
+    in_child_with(lazily, || {
+        let gpu = gpu();
+        let (ready, mut data) = (gpu.ctx.new_flag::<u32>().unwrap(), gpu.a.zeros(1).unwrap());
+        gpu.b.wait_value(&ready, Until::AtLeast(1)).and(bump(&gpu.b, &mut data, 10)).unwrap();
+        unsafe { kernels::delayed_store(&gpu.a, one(), &mut data, 5, 0) }.unwrap();
+        gpu.a.write_value(&ready, 1).unwrap();
+        assert_eq!(gpu.b.download(&data).unwrap(), [15]);
     });
 }

@@ -9,6 +9,7 @@ use std::{ptr, thread};
 
 use cuda_sys::driver::*;
 
+use super::allocation::Kind;
 use super::order::{Clock, Op};
 use super::touch::Toucher;
 use super::work::Work;
@@ -67,9 +68,12 @@ pub(crate) struct Callback {
 impl World {
     pub(crate) fn queue_values(&mut self, what: &str, stream: Id, ops: &[ValueOp]) -> Result {
         for op in ops {
-            let known = self.check_span(what, op.address, op.bytes)?.is_some();
+            let known = self.check_span(what, op.address, op.bytes)?;
+            let known = !matches!(known, None | Some(Kind::Pooled(_)));
             if !known || !op.address.is_multiple_of(op.bytes as u64) || op.test > Some(3) {
-                return invalid("the address is misaligned or unknown, or the test is");
+                return invalid(
+                    "the address is misaligned, unknown or of a pool, or the test unknown",
+                );
             }
         }
         ops.iter().for_each(|op| _ = self.enqueue(stream, what, Work::Value(*op)));
