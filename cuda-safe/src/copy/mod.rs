@@ -31,7 +31,8 @@ impl Stream {
     ///
     /// | between | the call returns |
     /// |---|---|
-    /// | device or pinned memory, at both ends | at once, with the copy queued |
+    /// | device memory, and device or pinned memory | at once, with the copy queued |
+    /// | pinned memory, at both ends | after the stream's earlier work, and the copy |
     /// | a plain slice and device memory | when it has finished with the slice |
     /// | a plain slice and pinned memory | after the host has made the copy |
     ///

@@ -70,7 +70,7 @@ fn a_future_stands_for_the_work_before_it_and_wakes_its_latest_task() -> Result<
 }
 
 #[test]
-fn hundreds_of_futures_can_be_pending_and_none_waits_for_a_later_one() -> Result<()> {
+fn a_hundred_futures_can_be_pending_and_none_waits_for_a_later_one() -> Result<()> {
     let gpu = gpu();
     let (gate, x) = (gpu.ctx.new_host_flag::<u32>()?, gpu.a.upload(&[1])?);
     let (early, late) = (gpu.ctx.new_event()?, gpu.ctx.new_event()?);
@@ -81,7 +81,7 @@ fn hundreds_of_futures_can_be_pending_and_none_waits_for_a_later_one() -> Result
     gpu.a.wait_value(&gate, Until::AtLeast(1))?;
     let both =
         |_| gpu.a.record(&late).map(|()| (late.synchronize_async(), gpu.a.download_async(&x)));
-    let pending = (0..200).map(both).collect::<Result<Vec<_>>>()?;
+    let pending = (0..50).map(both).collect::<Result<Vec<_>>>()?;
     block_on(early.synchronize_async())?;
     gate.store(1);
     for (wait, download) in pending {

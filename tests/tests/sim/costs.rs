@@ -81,3 +81,35 @@ fn a_thousand_small_uploads_in_a_batch_are_one_transfer_and_one_kernel() {
         assert_eq!(calls, once.map(|call| (call, 1)));
     });
 }
+
+#[test]
+fn a_replay_is_one_call_and_a_move_to_another_stream_is_one_wait() {
+    on(Config::new(), |machine, a, b| {
+        let mut buffers: Vec<_> = (0..200).map(|_| a.zeros::<u8>(1).unwrap()).collect();
+        let fill_all = |s: &cuda_safe::Stream| buffers.iter_mut().try_for_each(|x| s.fill(x, 1));
+        let (graph, ()) = a.context().capture(fill_all).unwrap();
+        graph.prepare().unwrap();
+        let replay = |stream: &cuda_safe::Stream| tally(machine, || stream.replay(&graph).unwrap());
+        assert_eq!(replay(a), [("cuGraphLaunch", 1)]);
+        assert_eq!(
+            replay(b),
+            [("cuEventRecord", 2), ("cuGraphLaunch", 1), ("cuStreamWaitEvent", 1)]
+        );
+    });
+}
+
+#[test]
+fn futures_share_their_side_streams_and_make_no_call_while_they_wait() {
+    on(Config::new(), |machine, s, _| {
+        let (gate, x) = (s.context().new_host_flag::<u32>().unwrap(), s.upload(&[1]).unwrap());
+        let event = s.context().new_event().unwrap();
+        s.wait_value(&gate, cuda_safe::Until::AtLeast(1)).unwrap();
+        let mut pending = Vec::new();
+        let both = |_| s.record(&event).map(|()| (event.synchronize_async(), s.download_async(&x)));
+        let calls = tally(machine, || pending.extend((0..50).map(both)));
+        assert!(calls.contains(&("cuStreamCreateWithPriority", 2)), "{calls:?}");
+        assert_eq!(tally(machine, || std::thread::sleep(std::time::Duration::from_millis(50))), []);
+        gate.store(1);
+        s.context().synchronize().unwrap();
+    });
+}

@@ -1,7 +1,7 @@
-//! Copies of every kind, with each of their calls failing in turn.
+//! Copies of every kind, and graphs, with each of their calls failing in turn.
 
 use cuda_safe::sys::driver::{CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_UNKNOWN};
-use cuda_safe::{Context, Result, Route, Stream, Version, Window};
+use cuda_safe::{Context, MemoryMut, Result, Route, Stream, Version, ViewMut, Window};
 use cuda_sim::{Config, Machine};
 
 use crate::on;
@@ -138,5 +138,53 @@ fn the_blocks_of_a_copy_through_the_host_that_cannot_be_joined_are_never_used_ag
         a.synchronize().unwrap();
         assert_eq!(a.download(&a.upload(&[1_u8; 100]).unwrap()).unwrap(), [1; 100]);
         assert_eq!(a.download(&dst).unwrap(), [0; 100]);
+    });
+}
+
+#[test]
+fn capturing_editing_and_replaying_give_an_error() {
+    let calls = fail_each_call(64, |a, b, data, back| {
+        let (mut middle, mut out) = (a.zeros::<u8>(64)?, a.zeros::<u8>(64)?);
+        let mut version = |data: &[u8]| {
+            a.context()
+                .capture(|s| s.fork()?.copy(&s.upload(data)?, &mut middle))
+                .map(|made| made.0)
+        };
+        let mut graph = version(&[0; 64])?;
+        graph.update(version(data)?)?;
+        let copy = graph.add(&[], |s| s.copy(&middle, &mut out))?;
+        let add = |s: &Stream, mut view: ViewMut<'_, u8>, amount: i32| unsafe {
+            cuda_kernels::increment(s, crate::one(), view.cast_mut::<i32>()?, amount, 1)
+        };
+        let node = graph.add(&[copy], |s| add(s, middle.view_mut(), 1))?;
+        graph.set_kernel(node, |s| add(s, out.view_mut(), 0))?;
+        b.replay(&graph)?;
+        a.copy(&out, back)
+    });
+    assert!(calls > 100);
+}
+
+#[test]
+fn a_graph_whose_edit_failed_half_way_never_runs() {
+    on(Config::new(), |machine, a, _| {
+        let mut graph = a.context().new_graph().unwrap();
+        let [first, second] = [(); 2].map(|()| graph.add(&[], |_| Ok(())).unwrap());
+        machine.fail_call_to("cuGraphAddDependencies", 1, CUDA_ERROR_UNKNOWN);
+        assert!(graph.add_dependency(first, second).is_err());
+        assert!(a.replay(&graph).unwrap_err().to_string().contains("spoiled"));
+    });
+}
+
+#[test]
+fn a_capture_that_lost_an_event_gives_no_graph_even_if_the_error_is_ignored() {
+    on(Config::new(), |machine, a, _| {
+        let mut x = a.zeros::<u8>(1).unwrap();
+        let outcome = a.context().capture(|s| {
+            let branch = s.fork()?;
+            machine.fail_call_to("cuEventRecord", 1, CUDA_ERROR_UNKNOWN);
+            assert!(s.fill(&mut x, 1).is_err());
+            branch.fill(&mut x, 2)
+        });
+        assert!(outcome.unwrap_err().to_string().contains("spoiled"));
     });
 }

@@ -282,3 +282,14 @@ fn an_ignored_finding_fails_the_process() {
             && String::from_utf8_lossy(&output.stderr).contains("nothing has written")
     );
 }
+
+#[test]
+fn a_wait_that_nothing_ends_is_found() {
+    on(Config::new().patience(std::time::Duration::from_millis(50)), |machine, a, _| {
+        let gate = a.context().new_host_flag::<u32>().unwrap();
+        a.wait_value(&gate, cuda_safe::Until::AtLeast(1)).unwrap();
+        assert!(a.synchronize().unwrap_err().to_string().contains("never ends"));
+        assert_eq!(machine.take_findings()[0].kind(), FindingKind::Stuck);
+        assert!(cuda_safe::close(gate).is_err());
+    });
+}

@@ -1,15 +1,21 @@
 //! Drives the safe layer with random programs, and compares it with doing each step at once.
 
+mod deferred;
+
+use std::collections::HashMap;
 use std::mem;
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use cuda_safe::sys::driver::{cuMemsetD32Async, cuModuleUnload};
 use cuda_safe::{
-    Buffer, Context, Kernel, Launch, MemoryMut, Module, Pinned, Result, Route, StagingOptions,
-    Stream, View, ViewMut, Window, check,
+    Buffer, Context, Flag, Kernel, Launch, MemoryMut, Module, Pinned, Result, Route,
+    StagingOptions, Stream, View, ViewMut, Window, check,
 };
 use cuda_sim::{Config, Machine};
 use fastrand::Rng;
+
+use self::deferred::Recorded;
 
 const SEEDS: u64 = 400;
 const STEPS: usize = 150;
@@ -24,6 +30,7 @@ enum Memory {
 
 /// Some memory, and what it would hold if every step ran at once.
 struct Item {
+    id: u64,
     memory: Memory,
     model: Vec<i32>,
 }
@@ -49,6 +56,11 @@ struct Program {
     ctx: Context,
     streams: Vec<Stream>,
     items: Vec<Item>,
+    /// The models of items that are gone, since a graph may still use them.
+    gone: HashMap<u64, Vec<i32>>,
+    graphs: Vec<Recorded>,
+    /// With the last value that was written to it.
+    flag: Option<(Flag<u32>, u32)>,
     increment: Option<(Module, Increment)>,
     /// The size of most allocations. Large ones take the staged paths.
     size: usize,
@@ -83,7 +95,7 @@ impl Program {
                 Memory::Device(stream.upload(&model)?)
             }
         };
-        self.items.push(Item { memory, model });
+        self.items.push(Item { id: self.rng.u64(..), memory, model });
         Ok(())
     }
 
@@ -96,7 +108,18 @@ impl Program {
         if self.items.len() < 2 || (self.items.len() < 5 && self.rng.u8(..6) == 0) {
             return self.allocate(&stream);
         }
+        match self.rng.u8(..24) {
+            0 => return self.record(),
+            1 => return self.change_a_graph(),
+            2..5 => return self.replay(&stream),
+            5 => return self.consume_and_produce(),
+            _ => {}
+        }
         let mut item = self.items.swap_remove(self.rng.usize(..self.items.len()));
+        let in_a_graph = self.graphs.iter().any(|graph| graph.uses(item.id));
+        if in_a_graph {
+            self.gone.insert(item.id, item.model.clone());
+        }
         match self.rng.u8(..40) {
             0..3 => return cuda_safe::close(item),
             3 if self.size < 100 => {
@@ -108,10 +131,13 @@ impl Program {
             5 => stream.synchronize()?,
             6 => _ = stream.is_done()?,
             7 => self.unload()?,
-            8 => item.memory = self.readopt(&stream, item.memory, &mut item.model)?,
+            8 if !in_a_graph => {
+                item.memory = self.readopt(&stream, item.memory, &mut item.model)?
+            }
             9..13 => self.on_the_host(&mut item)?,
             _ => self.work(&stream, &mut item)?,
         }
+        self.gone.remove(&item.id);
         self.items.push(item);
         Ok(())
     }
@@ -119,7 +145,7 @@ impl Program {
     fn unload(&mut self) -> Result<()> {
         let Some((module, kernel)) = self.increment.take() else { return Ok(()) };
         drop(kernel);
-        if self.rng.bool() {
+        if self.rng.bool() || !self.graphs.is_empty() {
             return cuda_safe::close(module);
         }
         unsafe { check!(cuModuleUnload(module.into_raw()?)) }
@@ -290,8 +316,9 @@ fn run(seed: u64, machine: Machine) -> Result<()> {
         _ => 12,
     };
     let rng = Rng::with_seed(seed);
+    let (items, gone, graphs, flag, increment) = Default::default();
     let mut program =
-        Program { rng, ctx, streams, items: Vec::new(), increment: None, size, forgot: false };
+        Program { rng, ctx, streams, items, gone, graphs, flag, increment, size, forgot: false };
     (0..STEPS).try_for_each(|_| program.step())?;
 
     // Half of the programs end with work in flight.
@@ -300,6 +327,11 @@ fn run(seed: u64, machine: Machine) -> Result<()> {
     }
     let forgot = program.forgot;
     cuda_safe::close(program)?;
+    // A helper thread lets go of host functions, once they have run.
+    let began = Instant::now();
+    while !forgot && !machine.alive().is_empty() && began.elapsed() < Duration::from_secs(10) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
     assert!(forgot || machine.alive().is_empty(), "{:?}", machine.alive());
     Ok(())
 }
