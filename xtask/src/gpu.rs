@@ -69,3 +69,10 @@ fn describe(library: &Library, device: c_int) -> Result<Device, String> {
     let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into();
     Ok(Device { name, architecture: major * 10 + minor })
 }
+
+/// Whether the tests will find one of the toolkit's optional libraries.
+pub(crate) fn has_library(name: &str) -> bool {
+    // SAFETY: NVIDIA's libraries may be loaded at any time, and this one is never unloaded.
+    let load = |folder| unsafe { Library::new(format!("{folder}{name}")) }.map(std::mem::forget);
+    load("").or_else(|_| load("/usr/local/cuda/lib64/")).is_ok()
+}

@@ -65,7 +65,14 @@ fn run(task: Task) -> Result<bool> {
             let mut test = cargo("test")?;
             test.args(["--workspace", "--no-fail-fast", "--"]).args(filter);
             match gpu::probe() {
-                Ok(_) => _ = test.arg("--include-ignored").env("CUDA_TESTS_ON", "gpu"),
+                Ok(_) => {
+                    test.arg("--include-ignored").env("CUDA_TESTS_ON", "gpu");
+                    let major = Search::from_env().toolkit()?.version().major();
+                    if !gpu::has_library(&format!("libcublas.so.{major}")) {
+                        eprintln!("Leaving out the tests with cuBLAS, since it is not installed.");
+                        test.args(["--skip", "cublas"]);
+                    }
+                }
                 Err(why) => eprintln!("Testing on the simulator, since {why}."),
             }
             succeeds(&mut test)

@@ -212,3 +212,15 @@ fn kernels_that_have_never_run_can_be_launched_around_a_wait() {
         assert_eq!(gpu.b.download(&data).unwrap(), [15]);
     });
 }
+
+#[test]
+fn nothing_overtakes_the_making_of_a_buffer() -> Result<()> {
+    let gpu = gpu();
+    let (ready, third) = (gpu.ctx.new_flag::<u32>()?, gpu.ctx.new_stream()?);
+    gpu.b.wait_value(&ready, Until::AtLeast(1))?;
+    let copy = gpu.a.upload(&gpu.b.upload(&[5])?)?;
+    let held = is_held(&gpu.a);
+    third.write_value(&ready, 1)?;
+    assert_eq!((held?, gpu.a.download(&copy)?), (true, vec![5]));
+    Ok(())
+}

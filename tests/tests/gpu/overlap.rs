@@ -92,3 +92,17 @@ fn a_reused_pinned_buffer_does_not_wait_for_later_unrelated_work() {
     pinned.write().unwrap()[0] = 2;
     assert_busy(&gpu.a);
 }
+
+#[test]
+fn an_awaited_download_does_not_wait_for_what_its_stream_does_next() -> cuda_safe::Result<()> {
+    let gpu = gpu();
+    let (x, stalled) = (gpu.a.upload(&[1])?, gpu.ctx.new_event()?);
+    crate::futures::block_on(gpu.a.download_async(&x))?;
+    unsafe { cuda_tests::kernels::delay(&gpu.a, crate::one(), 20)? };
+    let download = gpu.a.download_async(&x);
+    stall(&gpu.a);
+    gpu.a.record(&stalled)?;
+    assert_eq!(crate::futures::block_on(download)?, [1]);
+    assert!(!stalled.is_done()?);
+    gpu.ctx.synchronize()
+}
