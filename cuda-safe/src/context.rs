@@ -8,7 +8,7 @@ use std::{fmt, mem, ptr};
 
 use cuda_sys::driver::{CUcontext, CUevent};
 
-use crate::callback::{Lines, is_in_host_fn};
+use crate::callback::{Lines, Ticket, is_in_host_fn};
 use crate::check::driver;
 use crate::copy::Mover;
 use crate::drop_hook::report;
@@ -150,7 +150,8 @@ impl Context {
     #[doc(alias("cuCtxSynchronize", "cudaDeviceSynchronize", "hipDeviceSynchronize"))]
     #[track_caller]
     pub fn synchronize(&self) -> Result<()> {
-        self.wait_for_gpu().map(|()| self.0.lines.wait())
+        let callbacks = self.0.lines.tickets();
+        self.wait_for_gpu().map(|()| callbacks.into_iter().for_each(Ticket::wait))
     }
 
     /// As [`synchronize`](Self::synchronize), but not for callbacks.

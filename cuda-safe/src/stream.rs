@@ -10,7 +10,7 @@ use cuda_sys::driver::{
     CU_STREAM_LEGACY, CU_STREAM_NON_BLOCKING, CU_STREAM_PER_THREAD, CUstream, cuStreamQuery,
 };
 
-use crate::callback::{Line, Sides};
+use crate::callback::{Line, Sides, Ticket};
 use crate::check::{driver, ready};
 use crate::drop_hook::report;
 use crate::order::{Capture, Legs};
@@ -69,6 +69,8 @@ impl StreamOptions {
 
 impl Context {
     /// Creates a stream that runs independently of all others, the default stream included.
+    ///
+    /// Whenever the number of live streams has grown by some forty, the driver waits for the device.
     #[doc(alias("cuStreamCreate", "cudaStreamCreate", "hipStreamCreate"))]
     #[track_caller]
     pub fn new_stream(&self) -> Result<Stream> {
@@ -148,7 +150,8 @@ impl Stream {
     #[doc(alias("cuStreamSynchronize", "cudaStreamSynchronize", "hipStreamSynchronize"))]
     #[track_caller]
     pub fn synchronize(&self) -> Result<()> {
-        self.wait_for_gpu().map(|()| self.0.line.get().into_iter().for_each(|line| line.wait()))
+        let callbacks = self.ticket();
+        self.wait_for_gpu().map(|()| callbacks.into_iter().for_each(Ticket::wait))
     }
 
     /// As [`synchronize`](Self::synchronize), but not for callbacks.
@@ -163,7 +166,7 @@ impl Stream {
     #[doc(alias("cuStreamQuery", "cudaStreamQuery", "hipStreamQuery"))]
     #[track_caller]
     pub fn is_done(&self) -> Result<bool> {
-        Ok(self.gpu_is_done()? && self.0.line.get().is_none_or(|line| line.is_idle()))
+        Ok(self.gpu_is_done()? && self.ticket().is_none_or(|callbacks| callbacks.is_done()))
     }
 
     #[track_caller]

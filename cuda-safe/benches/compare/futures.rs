@@ -13,7 +13,10 @@ use crate::host;
 use crate::race::{Races, Side, Work, timed};
 
 const FUTURES: usize = 1000;
-const STREAMS: usize = 10;
+const STREAMS: usize = 4;
+
+/// Futures that come first on each stream, and use up the driver's callbacks.
+const LEAD: usize = 20;
 const WATCH: Duration = Duration::from_secs(2);
 
 struct Sleeper(Thread);
@@ -65,16 +68,29 @@ pub(crate) fn run(races: &mut Races, ctx: &Context) -> Result<Option<String>> {
     }
 
     let (gate, idle) = (ctx.new_host_flag::<u32>()?, watch());
-    streams.iter().try_for_each(|stream| stream.wait_value(&gate, Until::AtLeast(1)))?;
-    let mut futures: Vec<Pending<()>> =
-        streams.iter().cycle().take(FUTURES).map(Stream::synchronize_async).collect();
+    let mut groups = [Vec::new(), Vec::new()];
+    for stream in &streams {
+        let mut word = stream.zeros::<u32>(1)?;
+        for ((group, count), value) in groups.iter_mut().zip([LEAD, FUTURES / STREAMS]).zip(1..) {
+            stream.wait_value(&gate, Until::AtLeast(value))?;
+            for _ in 0..count {
+                stream.fill(&mut word, 1)?;
+                group.push(stream.synchronize_async());
+            }
+        }
+    }
+    let [lead, mut futures] = groups;
     let mut all_pending = || futures.iter_mut().all(|future| poll(future).is_pending());
-    let (before, waiting, after) = (all_pending(), watch(), all_pending());
+    let (before, with_no_thread) = (all_pending(), watch());
     gate.store(1);
+    lead.into_iter().try_for_each(finish)?;
+    let (on_events, after) = (watch(), all_pending());
+    gate.store(2);
     ensure!(before && after, "a future ended before its work");
     let woken = timed(|| futures.into_iter().try_for_each(finish))?;
     Ok(Some(format!(
-        "CPU time in {WATCH:?} with {FUTURES} futures pending: {waiting:.2?}; with none: {idle:.2?}. \
-         All were ready {woken:.1?} after their work."
+        "CPU time in {WATCH:?} with no future: {idle:.2?}; with {FUTURES} pending: \
+         {with_no_thread:.2?}, and {on_events:.2?} once helpers sleep on their events. \
+         All were ready {woken:.1?} after their release."
     )))
 }

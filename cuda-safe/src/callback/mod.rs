@@ -2,31 +2,20 @@
 //!
 //! CUDA's own thread may not call CUDA, and dropping a buffer does. So the C callback only passes
 //! a job on, and every closure and waker runs on a helper thread.
-#![allow(unsafe_code)]
 
 mod future;
 mod helpers;
 mod host_fn;
 mod line;
 
-use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, Location, catch_unwind};
-use std::sync::Arc;
-
-use cuda_sys::driver::{CUresult, CUstream};
 
 pub use self::future::Pending;
 pub(crate) use self::future::{Recording, Sides};
 pub(crate) use self::helpers::is_in_host_fn;
-pub(crate) use self::line::{Line, Lines};
-use crate::check::{check, driver};
+pub(crate) use self::line::{Line, Lines, Ticket};
 use crate::drop_hook::report;
 use crate::{Error, Result, Stream};
-
-struct Callback {
-    line: Arc<Line>,
-    job: Box<dyn FnOnce(CUresult) + Send>,
-}
 
 impl Stream {
     /// Has a helper thread call `f` once the work queued so far has run, or with the error that
@@ -54,27 +43,20 @@ impl Stream {
         self.check_live("a callback or a future")?;
         // The context must outlast the work, or the callback would never come.
         let (caller, stream) = (Location::caller(), self.clone());
-        let job = move |status: CUresult| {
-            let outcome = check(status, "cuStreamAddCallback").map_err(|error| error.at(caller));
+        let job = move |outcome: Result<()>| {
             guarded(caller, move || {
                 let _stream = stream;
-                f(outcome);
+                f(outcome.map_err(|error| error.at(caller)));
             });
         };
-        let line = Arc::clone(self.0.line.get_or_init(|| self.context().0.lines.add()));
-        let data = Box::into_raw(Box::new(Callback { line, job: Box::new(job) }));
-        // SAFETY: the driver calls `arrive` once if this succeeds, and never if it fails.
-        unsafe {
-            let add = || driver!(cuStreamAddCallback(self.as_raw(), Some(arrive), data.cast(), 0));
-            self.context().scope(add).inspect_err(|_| drop(Box::from_raw(data)))
-        }
+        let line = self.0.line.get_or_init(|| self.context().0.lines.add());
+        self.context().scope(|| line.add(self, Box::new(job)))
     }
-}
 
-unsafe extern "C" fn arrive(_: CUstream, status: CUresult, data: *mut c_void) {
-    // SAFETY: `add_callback` gave up the box, and this is the only call.
-    let Callback { line, job } = *unsafe { Box::from_raw(data.cast()) };
-    line.push(Box::new(move || job(status)));
+    /// Stands for its callbacks so far.
+    pub(crate) fn ticket(&self) -> Option<Ticket> {
+        self.0.line.get()?.ticket()
+    }
 }
 
 /// Runs the user's code, and reports its panic as coming from where it was queued.

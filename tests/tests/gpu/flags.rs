@@ -75,26 +75,31 @@ fn a_long_batch_runs_in_order() -> Result<()> {
 }
 
 #[test]
-fn a_consumer_sees_its_producers_work_whichever_was_queued_first() -> Result<()> {
+fn a_consumer_that_is_queued_first_sees_its_producers_work() -> Result<()> {
+    produce_and_consume(true)
+}
+
+#[test]
+fn a_consumer_that_is_queued_last_sees_its_producers_work() -> Result<()> {
+    produce_and_consume(false)
+}
+
+fn produce_and_consume(consumer_first: bool) -> Result<()> {
     let gpu = gpu();
     let (producer, consumer) = (&gpu.a, &gpu.b);
-    for consumer_first in [true, false] {
-        let ready = gpu.ctx.new_flag::<u32>()?;
-        let (mut data, mut seen) = (producer.zeros::<i32>(1)?, consumer.zeros::<i32>(1)?);
-        for consume in [consumer_first, !consumer_first] {
-            if consume {
-                consumer
-                    .wait_value(&ready, Until::AtLeast(1))
-                    .and(consumer.copy(&data, &mut seen))?;
-            } else {
-                unsafe { kernels::delayed_store(producer, one(), &mut data, 5, STALL_MS)? };
-                producer.write_value(&ready, 1)?;
-            }
+    let ready = gpu.ctx.new_flag::<u32>()?;
+    let (mut data, mut seen) = (producer.zeros::<i32>(1)?, consumer.zeros::<i32>(1)?);
+    for consume in [consumer_first, !consumer_first] {
+        if consume {
+            consumer.wait_value(&ready, Until::AtLeast(1)).and(consumer.copy(&data, &mut seen))?;
+        } else {
+            unsafe { kernels::delayed_store(producer, one(), &mut data, 5, STALL_MS)? };
+            producer.write_value(&ready, 1)?;
         }
-        // This comes after the consumer, now that its wait can end.
-        producer.fill(&mut data, 6)?;
-        assert_eq!([producer.download(&seen)?, consumer.download(&data)?], [[5], [6]]);
     }
+    // This comes after the consumer, now that its wait can end.
+    producer.fill(&mut data, 6)?;
+    assert_eq!([producer.download(&seen)?, consumer.download(&data)?], [[5], [6]]);
     Ok(())
 }
 

@@ -70,7 +70,7 @@ fn a_future_stands_for_the_work_before_it_and_wakes_its_latest_task() -> Result<
 }
 
 #[test]
-fn a_hundred_futures_can_be_pending_and_none_waits_for_a_later_one() -> Result<()> {
+fn hundreds_of_futures_can_be_pending_and_none_waits_for_a_later_one() -> Result<()> {
     let gpu = gpu();
     let (gate, x) = (gpu.ctx.new_host_flag::<u32>()?, gpu.a.upload(&[1])?);
     let (early, late) = (gpu.ctx.new_event()?, gpu.ctx.new_event()?);
@@ -81,7 +81,7 @@ fn a_hundred_futures_can_be_pending_and_none_waits_for_a_later_one() -> Result<(
     gpu.a.wait_value(&gate, Until::AtLeast(1))?;
     let both =
         |_| gpu.a.record(&late).map(|()| (late.synchronize_async(), gpu.a.download_async(&x)));
-    let pending = (0..50).map(both).collect::<Result<Vec<_>>>()?;
+    let pending = (0..150).map(both).collect::<Result<Vec<_>>>()?;
     block_on(early.synchronize_async())?;
     gate.store(1);
     for (wait, download) in pending {
@@ -159,8 +159,10 @@ fn a_fault_wakes_every_task_with_a_fatal_error() {
         gpu.a.wait_value(&gate, Until::AtLeast(1)).unwrap();
         unsafe { kernels::delayed_store(&gpu.a, one(), DevicePtr::null(), 1, STALL_MS) }.unwrap();
         gpu.a.record(&event).unwrap();
-        let (waits, download) =
-            ([gpu.a.synchronize_async(), event.synchronize_async()], gpu.a.download_async(&x));
+        // More than the driver is given callbacks for.
+        let mut waits: Vec<_> = (0..40).map(|_| gpu.a.synchronize_async()).collect();
+        waits.push(event.synchronize_async());
+        let download = gpu.a.download_async(&x);
         gate.store(1);
         assert!(waits.into_iter().all(|wait| block_on(wait).unwrap_err().is_fatal()));
         assert!(block_on(download).unwrap_err().is_fatal());
