@@ -7,4 +7,6 @@ fn main() {
     Build::new().file("kernels/matmul.cu").instance("matmul<float, 16>").compile("matmul");
     Build::new().file("kernels/cooperative.cu").compile("cooperative");
     Build::new().file("kernels/scramble.cu").compile("scramble");
+    Build::new().file("kernels/heat.cu").compile("heat");
+    Build::new().file("kernels/shift.cu").compile("shift");
 }

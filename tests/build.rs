@@ -22,6 +22,10 @@ fn main() {
     features.compile_ptx();
     features.compile_fatbin();
 
+    let mut unified = Build::new();
+    unified.file("kernels/unified.cu").compile("unified");
+    unified.compile_ptx();
+
     let mut samples = Build::new();
     samples.file("../samples/kernels/matmul.cu").file("../samples/kernels/cooperative.cu");
     samples.instance("matmul<float, 16>").compile("samples");

@@ -23,9 +23,13 @@ pub(crate) fn create_context(device: CUdevice) -> Result<CUcontext> {
 }
 
 /// From 13.2 the second field lies in a union, so it is not named.
-pub(crate) fn location_of(device: CUdevice) -> CUmemLocation {
+pub(crate) fn location(kind: CUmemLocationType, number: CUdevice) -> CUmemLocation {
     // SAFETY: in every version it is the kind and then the number, and the sizes are checked.
-    unsafe { std::mem::transmute([CU_MEM_LOCATION_TYPE_DEVICE.0 as CUdevice, device]) }
+    unsafe { std::mem::transmute([kind.0 as CUdevice, number]) }
+}
+
+pub(crate) fn location_of(device: CUdevice) -> CUmemLocation {
+    location(CU_MEM_LOCATION_TYPE_DEVICE, device)
 }
 
 /// # Safety

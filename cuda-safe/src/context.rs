@@ -44,6 +44,8 @@ pub(crate) struct Shared {
     pub(crate) peers: Peers,
     pub(crate) mover: Mover,
     pub(crate) lines: Lines,
+    #[cfg(feature = "offload")]
+    pub(crate) mappings: crate::offload::Mappings,
     /// Set once every linked kernel has been loaded.
     pub(crate) all_loaded: OnceLock<()>,
     pub(crate) variables: VariableOrder,
@@ -130,6 +132,8 @@ impl Context {
             peers: Peers::default(),
             mover: Mover::default(),
             lines: Lines::default(),
+            #[cfg(feature = "offload")]
+            mappings: Mutex::default(),
             all_loaded: OnceLock::new(),
             variables: VariableOrder::default(),
             profiler_ranges: Mutex::new(0),

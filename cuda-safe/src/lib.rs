@@ -52,6 +52,8 @@ mod memory;
 mod module;
 #[cfg(feature = "nvrtc")]
 pub mod nvrtc;
+#[cfg(feature = "offload")]
+pub mod offload;
 mod order;
 mod ownership;
 mod peer;
@@ -82,8 +84,8 @@ pub use launch::{
 };
 pub use limit::{Limit, MemoryInfo};
 pub use memory::{
-    Alias, Buffer, DevicePtr, Memory, MemoryMut, Pinned, Pool, PoolUsage, ReadGuard, View, ViewMut,
-    WriteGuard,
+    Advice, Alias, Attach, Buffer, DevicePtr, Managed, Memory, MemoryMut, Pinned, Pool, PoolUsage,
+    Processor, ReadGuard, View, ViewMut, WriteGuard,
 };
 pub use module::{Module, Variable};
 pub use profiler::ProfilerRange;

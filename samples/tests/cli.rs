@@ -47,7 +47,7 @@ fn without_a_gpu_every_sample_runs_on_the_simulator_and_shows_no_timing() {
         first.starts_with("Since ") && first.contains("driver") && first.contains("simulator"),
         "{text}"
     );
-    assert!(succeeded && text.ends_with("13 passed, 0 failed, 0 skipped\n"), "{text}");
+    assert!(succeeded && text.ends_with("15 passed, 0 failed, 0 skipped\n"), "{text}");
     assert!(["GB/s", "time on", "µs"].iter().all(|timing| !text.contains(timing)), "{text}");
 }
 
@@ -87,4 +87,18 @@ fn checksum_takes_files_of_any_size_and_reports_unreadable_ones() {
         let expected = format!("{len} bytes\nGPU: {:016x}", 3 * len * (len + 1) / 2);
         assert_says(samples().arg("checksum").arg(&file), true, &[&expected]);
     }
+}
+
+#[test]
+fn offload_writes_its_picture_where_it_is_told_or_says_why_not() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("a plate.png");
+    assert_says(samples().arg("offload").arg(&file), true, &["equal to the CPU's", "a plate.png"]);
+    let picture = std::io::Cursor::new(std::fs::read(&file).unwrap());
+    let mut reader = png::Decoder::new(picture).read_info().unwrap();
+    let mut pixels = vec![0; reader.output_buffer_size().unwrap()];
+    let row = reader.next_frame(&mut pixels).unwrap().line_size;
+    // The top is hot in the middle, and the bottom cold.
+    assert!(pixels[row / 2] > 200 && pixels[pixels.len() - row / 2] < 50);
+    assert_says(samples().arg("offload").arg(folder.path()), false, &["cannot write"]);
 }

@@ -32,6 +32,14 @@ pub mod features {
     include!(concat!(env!("OUT_DIR"), "/features.rs"));
 }
 
+/// The kernels and variables of kernels/unified.cu.
+pub mod unified {
+    include!(concat!(env!("OUT_DIR"), "/unified.rs"));
+
+    /// The same, to load at run time.
+    pub const PTX: &str = include_str!(concat!(env!("OUT_DIR"), "/unified.ptx"));
+}
+
 /// The samples' linked kernels.
 pub mod samples {
     include!(concat!(env!("OUT_DIR"), "/samples.rs"));

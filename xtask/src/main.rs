@@ -83,7 +83,11 @@ fn run(task: Task) -> Result<bool> {
             }
             let mut bench = cargo("bench")?;
             bench.env("CUDA_BENCH_CHART", workspace().join("docs/bandwidth.svg"));
-            succeeds(bench.args(["--package", "cuda-safe", "--benches", "--"]).args(filter))
+            succeeds(
+                bench
+                    .args(["--package", "cuda-safe", "--features", "offload", "--benches", "--"])
+                    .args(filter),
+            )
         }
         Task::Setup => {
             let search = Search::from_env().fetch(true);

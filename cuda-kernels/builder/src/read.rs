@@ -10,6 +10,10 @@ use crate::{Result, wrapper};
 
 const INSTANCE: &str = "cuda_kernels_instance_";
 
+/// libclang ignores CUDA's own attribute.
+const MARK_MANAGED: &str =
+    "#undef __managed__\n#define __managed__ __attribute__((device, annotate(\"managed\")))\n";
+
 /// The kernels that `source` defines, and those of `instances` whose templates it has.
 ///
 /// libclang reports many errors in CUDA's headers, and they are ignored: nvcc is the judge of the
@@ -22,8 +26,9 @@ pub(crate) fn unit(
 ) -> Result<Unit> {
     let mention =
         |(index, instance): (usize, &String)| format!("auto {INSTANCE}{index} = &::{instance};\n");
-    let text =
-        wrapper::include(source) + &instances.iter().enumerate().map(mention).collect::<String>();
+    let text = MARK_MANAGED.to_owned()
+        + &wrapper::include(source)
+        + &instances.iter().enumerate().map(mention).collect::<String>();
     let (clang, path) = (Clang::new()?, format!("{name}_read.cu"));
     let index = Index::new(&clang, false, false);
     let parsed =
@@ -133,6 +138,10 @@ fn variable(entity: &Entity<'_>, accessor: String, types: &mut Types) -> Option<
         element: types.stored(element).or_else(bytes)?,
         cpp_type: Some(cpp_type).filter(|name| !name.contains("unnamed"))?,
         len,
+        managed: entity.get_children().iter().any(|child| {
+            child.get_kind() == EntityKind::AnnotateAttr
+                && child.get_name().is_some_and(|n| n == "managed")
+        }),
     })
 }
 

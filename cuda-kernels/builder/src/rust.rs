@@ -126,6 +126,7 @@ fn module(items: Vec<&Item>, depth: usize) -> String {
 fn variable(unit: &Unit, variable: &Variable, depth: usize) -> String {
     let Variable { modules, name, cpp, cpp_type, accessor, element, len, .. } = variable;
     let unit = "super::".repeat(depth + modules.len()) + &unit.name;
+    let method = if variable.managed { "managed_variable" } else { "variable" };
     format!(
         r"
 /// The variable `{cpp}` of type `{cpp_type}`, as it is in one context.
@@ -133,7 +134,7 @@ fn variable(unit: &Unit, variable: &Variable, depth: usize) -> String {
 #[track_caller]
 pub fn {name}(ctx: &::cuda_safe::Context) -> ::cuda_safe::Result<::cuda_safe::Variable<{element}>> {{
     // SAFETY: nvcc has checked the variable's type.
-    unsafe {{ {unit}::FILE.variable(ctx, {unit}::{accessor}(), {len}) }}
+    unsafe {{ {unit}::FILE.{method}(ctx, {unit}::{accessor}(), {len}) }}
 }}
 "
     )

@@ -35,7 +35,7 @@ pub(crate) struct Kernel {
     pub(crate) device_name: String,
 }
 
-/// A `__device__` or `__constant__` variable. Its first five fields are as a kernel's.
+/// A `__device__`, `__constant__` or `__managed__` variable. Its first five fields are as a kernel's.
 pub(crate) struct Variable {
     pub(crate) modules: Vec<String>,
     pub(crate) name: String,
@@ -46,6 +46,8 @@ pub(crate) struct Variable {
     /// The Rust type of its elements, and their number, which is 1 unless it is an array.
     pub(crate) element: String,
     pub(crate) len: usize,
+    /// If so, `accessor` and `device_name` are those of a kernel that stores its address.
+    pub(crate) managed: bool,
 }
 
 pub(crate) struct Param {

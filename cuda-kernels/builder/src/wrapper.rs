@@ -40,6 +40,19 @@ fn layout_checks(index: usize, definition: &Definition) -> String {
     format!("\nusing {alias} = {cpp};\n") + &facts.iter().map(check).collect::<String>()
 }
 
+fn finder_name(variable: &Variable) -> String {
+    format!("{}_finder", variable.accessor)
+}
+
+/// A kernel that stores a managed variable's address, and compiles only if its type was read rightly.
+fn finder(variable: &Variable) -> String {
+    let (name, Variable { cpp, cpp_type, .. }) = (finder_name(variable), variable);
+    format!(
+        "\nextern \"C\" __global__ void {name}(const volatile void **out) {{\n    \
+             using type_as_read = {cpp_type};\n    type_as_read *address = &::{cpp};\n    *out = address;\n}}\n"
+    )
+}
+
 /// Adds the checks, and a function for each kernel that returns its host address.
 pub(crate) fn for_linking(unit: &Unit) -> String {
     let accessor = |kernel: &Kernel| {
@@ -50,7 +63,13 @@ pub(crate) fn for_linking(unit: &Unit) -> String {
             pointer("signature_as_read", kernel),
         )
     };
-    let variable = |Variable { accessor, cpp, cpp_type, .. }: &Variable| {
+    let variable = |variable @ Variable { accessor, cpp, cpp_type, .. }: &Variable| {
+        if variable.managed {
+            let (kernel, name) = (finder(variable), finder_name(variable));
+            return format!(
+                "{kernel}extern \"C\" const void *{accessor}() {{ return (const void *)&{name}; }}\n"
+            );
+        }
         format!(
             "\nstatic_assert(std::is_same<decltype(::{cpp}), {cpp_type}>::value, \"{DISAGREE}\");\n\
              extern \"C\" const void *{accessor}() {{ return (const void *)&::{cpp}; }}\n"
@@ -67,12 +86,13 @@ pub(crate) fn for_linking(unit: &Unit) -> String {
 /// a name that is private to its file, and this makes it say so in the PTX.
 pub(crate) fn for_naming(unit: &Unit) -> String {
     let kernels = unit.kernels.iter().map(|kernel| pointer(&kernel.accessor, kernel));
-    let variables = unit
-        .variables
-        .iter()
-        .map(|v| format!("const void *{} = (const void *)&::{};", v.accessor, v.cpp));
+    let variables = unit.variables.iter().map(|v| {
+        let target = if v.managed { finder_name(v) } else { v.cpp.clone() };
+        format!("const void *{} = (const void *)&::{target};", v.accessor)
+    });
+    let finders: String = unit.variables.iter().filter(|v| v.managed).map(finder).collect();
     let declare = |pointer: String| format!("extern \"C\" {{ __device__ {pointer} }}\n");
-    include(&unit.source) + &kernels.chain(variables).map(declare).collect::<String>()
+    include(&unit.source) + &finders + &kernels.chain(variables).map(declare).collect::<String>()
 }
 
 /// Notes the names in the PTX of [`for_naming`], and returns the PTX of the source alone.
@@ -98,7 +118,10 @@ pub(crate) fn unlaunchable<'a>(ptx: &'a str, unit: &Unit) -> BTreeSet<&'a str> {
         |line: &'a str| line.split_once(".entry ")?.1.split_once('(').map(|(name, _)| name);
     let of_a_library =
         |name: &str| ["_ZN3cub", "_ZN6thrust"].iter().any(|start| name.starts_with(start));
-    let has_launcher = |name: &str| unit.kernels.iter().any(|kernel| kernel.device_name == name);
+    let has_launcher = |name: &str| {
+        unit.kernels.iter().any(|kernel| kernel.device_name == name)
+            || unit.variables.iter().any(|variable| variable.device_name == name)
+    };
     ptx.lines()
         .filter_map(defined)
         .filter(|name| !of_a_library(name) && !has_launcher(name))

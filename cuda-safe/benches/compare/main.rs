@@ -14,6 +14,7 @@ mod kernels;
 mod launches;
 mod pipelines;
 mod race;
+mod regions;
 mod slices;
 mod table;
 
@@ -56,6 +57,7 @@ fn run() -> Result<()> {
     launches::run(&mut races, &streams)?;
     graphs::run(&mut races, &streams.ours)?;
     let idle = futures::run(&mut races, &ctx)?;
+    regions::run(&mut races, &streams.ours)?;
     allocations::run(&mut races, &streams);
     pipelines::run(&mut races, &ctx)?;
     kernels::run(&mut races, &streams.ours)?;

@@ -11,7 +11,7 @@ use super::{guarded, helpers};
 use crate::check::driver;
 use crate::order::{Access, Keepsake};
 use crate::ownership::Handle;
-use crate::{Error, MemoryMut, Result, Stream, lock};
+use crate::{MemoryMut, Result, Stream, lock};
 
 struct HostFn {
     f: Mutex<Box<dyn FnMut() + Send>>,
@@ -31,7 +31,7 @@ impl Stream {
         self.queue_host_fn(None, Box::new(f))
     }
 
-    /// As [`launch_host`](Self::launch_host), and lends `f` some pinned memory. That is ordered
+    /// As [`launch_host`](Self::launch_host), and lends `f` some pinned or managed memory. That is ordered
     /// as a write, so `f` sees what earlier work left there, and later work sees what `f` does.
     #[track_caller]
     pub fn launch_host_on<M: MemoryMut>(
@@ -40,9 +40,7 @@ impl Stream {
         mut f: impl FnMut(&mut [M::Item]) + Send + 'static,
     ) -> Result<()> {
         let view = memory.view_mut().0;
-        if !view.region.is_pinned() {
-            return Err(Error::invalid("a host function can be lent only pinned memory"));
-        }
+        view.region.check_lendable()?;
         let (start, len) = (Handle(view.region.elements::<M::Item>().as_ptr()), view.len());
         // SAFETY: it is called only as the tracked write below, which has the memory to itself.
         let lend = move || f(unsafe { slice::from_raw_parts_mut({ start }.0, len) });

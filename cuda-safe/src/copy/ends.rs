@@ -5,7 +5,7 @@ use bytemuck::Pod;
 use self::sealed::{Reading, Writing};
 use crate::memory::Region;
 use crate::ownership::Handle;
-use crate::{Buffer, Memory, MemoryMut, Pinned, ReadGuard, View, ViewMut, WriteGuard};
+use crate::{Buffer, Managed, Memory, MemoryMut, Pinned, ReadGuard, View, ViewMut, WriteGuard};
 
 /// What [`Stream::copy`](crate::Stream::copy) reads: a slice, array, `Vec` or boxed slice, any
 /// [`Memory`], or a reference to one of those.
@@ -104,6 +104,11 @@ end!([] ReadGuard<'_, T>, |s| Reading::Plain(s));
 end!([] WriteGuard<'_, T>, |s| Reading::Plain(s), Writing::Plain(s));
 end!([] Buffer<T>, |m| Reading::Tracked(m.view()), Writing::Tracked(m.view_mut()));
 end!([] Pinned<T>, |m| Reading::Tracked(m.view()), Writing::Tracked(m.view_mut()));
+end!([] Managed<T>, |m| Reading::Tracked(m.view()), Writing::Tracked(m.view_mut()));
+#[cfg(feature = "offload")]
+end!([] crate::offload::OnDevice<'_, T>, |m| Reading::Tracked(m.view()));
+#[cfg(feature = "offload")]
+end!([] crate::offload::OnDeviceMut<'_, T>, |m| Reading::Tracked(m.view()), Writing::Tracked(m.view_mut()));
 end!([] ViewMut<'_, T>, |m| Reading::Tracked(m.view()), Writing::Tracked(m.view_mut()));
 end!([] View<'_, T>, |m| Reading::Tracked(*m));
 end!([S: Source<Item = T> + ?Sized] &S, |r| S::reading(r));

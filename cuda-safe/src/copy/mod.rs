@@ -40,6 +40,7 @@ impl Stream {
     /// of a plain slice is spread over a few threads, within the context's
     /// [bounds](crate::StagingOptions).
     ///
+    /// Managed memory counts as device memory.
     /// Device memory must be of this stream's context, except in a copy to other device memory,
     /// which takes the best [`Route`].
     /// After an error, `dst` may have been written in part.
@@ -115,7 +116,7 @@ impl Stream {
     }
 
     #[track_caller]
-    fn copy_in(&self, src: &[u8], dst: Region<'_>) -> Result<()> {
+    pub(crate) fn copy_in(&self, src: &[u8], dst: Region<'_>) -> Result<()> {
         if src.is_empty() {
             return Ok(());
         }
@@ -129,7 +130,12 @@ impl Stream {
     }
 
     #[track_caller]
-    fn copy_out(&self, src: Region<'_>, dst: &mut [MaybeUninit<u8>], fresh: bool) -> Result<()> {
+    pub(crate) fn copy_out(
+        &self,
+        src: Region<'_>,
+        dst: &mut [MaybeUninit<u8>],
+        fresh: bool,
+    ) -> Result<()> {
         self.check_live(TO_PLAIN)?;
         if dst.is_empty() {
             return Ok(());

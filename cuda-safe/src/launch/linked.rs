@@ -11,11 +11,11 @@ use cuda_sys::runtime::{
     cudaGetFuncBySymbol, cudaGetLastError, cudaGetSymbolAddress, cudaLaunchKernel, dim3,
 };
 
-use super::args::RawArg;
+use super::args::{RawArg, lower};
 use super::config::Shape;
 use super::submit::Target;
 use crate::order::Globals;
-use crate::{Context, Function, LaunchWith, Result, Stream, Variable, check, lock};
+use crate::{Context, Function, Launch, LaunchWith, Result, Stream, Variable, check, lock};
 
 /// Every file in the program.
 static FILES: Mutex<Vec<&'static LinkedFile>> = Mutex::new(Vec::new());
@@ -125,6 +125,28 @@ impl LinkedFile {
         // SAFETY: the caller's promise, and the output is valid.
         ctx.scope(|| forgetting(unsafe { check!(cudaGetSymbolAddress(&mut on_device, address)) }))?;
         Ok(Variable::new(ctx, on_device.addr() as u64, len, self.key()))
+    }
+
+    /// As [`variable`](Self::variable), for a managed one. Taking its address on the host would
+    /// start the real runtime, so a kernel is asked for it.
+    ///
+    /// # Safety
+    ///
+    /// `finder` must be one of this file's kernels, which only stores the variable's address.
+    #[track_caller]
+    pub unsafe fn managed_variable<T: Pod>(
+        &'static self,
+        ctx: &Context,
+        finder: *const c_void,
+        len: usize,
+    ) -> Result<Variable<T>> {
+        self.announce();
+        let stream = ctx.new_stream()?;
+        let (mut found, one) = (stream.zeros::<u64>(1)?, Launch::new(1, 1).into());
+        let out = &mut found;
+        // SAFETY: the caller's promise.
+        unsafe { self.launch(&stream, &one, "", finder, [lower::<*mut u64>(&out).erase()])? };
+        Ok(Variable::new(ctx, stream.download(&found)?[0], len, self.key()))
     }
 }
 

@@ -43,6 +43,13 @@ pub(crate) enum Kind {
     Pinned,
     /// Host memory that belongs to the holder. That is gone once it has been unregistered.
     Registered(Option<Holder>),
+    /// With whether the host may touch it while kernels run.
+    Managed {
+        concurrent: bool,
+    },
+    /// A borrowed slice, on a device that can reach those. Whoever lent it waits for its uses.
+    #[cfg(feature = "offload")]
+    Plain,
 }
 
 /// Some bytes of an allocation.
@@ -184,7 +191,12 @@ impl Tracked for Allocation {
     }
 
     fn loans(&self) -> Option<&Loans> {
-        self.whole().is_pinned().then_some(&self.loans)
+        self.whole().is_seen_by_host().then_some(&self.loans)
+    }
+
+    #[cfg(feature = "offload")]
+    fn is_borrowed(&self) -> bool {
+        matches!(self.kind, Kind::Plain)
     }
 }
 
@@ -234,7 +246,7 @@ impl<'a> Region<'a> {
         self.allocation.address + self.offset as u64
     }
 
-    /// The address as the host sees it, which means something only if the region is pinned.
+    /// The address as the host sees it, which means something only for some kinds of memory.
     #[inline]
     pub(crate) fn host(self) -> *mut c_void {
         ptr::with_exposed_provenance_mut(self.allocation.host + self.offset)
@@ -245,9 +257,37 @@ impl<'a> Region<'a> {
         NonNull::new(self.host().cast()).filter(|_| self.bytes > 0).unwrap_or(NonNull::dangling())
     }
 
+    /// Whether copies treat it as host memory.
     #[inline]
     pub(crate) fn is_pinned(self) -> bool {
-        matches!(self.allocation.kind, Kind::Pinned | Kind::Registered(_))
+        self.is_seen_by_host() && !self.is_managed()
+    }
+
+    #[inline]
+    pub(crate) fn is_managed(self) -> bool {
+        matches!(self.allocation.kind, Kind::Managed { .. })
+    }
+
+    #[inline]
+    pub(crate) fn is_seen_by_host(self) -> bool {
+        !matches!(self.allocation.kind, Kind::Pooled { .. } | Kind::Word { .. } | Kind::Device)
+    }
+
+    /// Whether the host may touch it as soon as the GPU has finished with it.
+    #[inline]
+    pub(crate) fn can_be_lent(self) -> bool {
+        self.is_pinned() || matches!(self.allocation.kind, Kind::Managed { concurrent: true })
+    }
+
+    #[track_caller]
+    pub(crate) fn check_lendable(self) -> Result<()> {
+        match self.is_seen_by_host() {
+            _ if self.can_be_lent() => Ok(()),
+            true => Err(Error::invalid(
+                "this device lacks concurrent managed access, so host access is `unsafe`; a copy is safe",
+            )),
+            false => Err(Error::invalid("the host can be lent only pinned or managed memory")),
+        }
     }
 
     #[inline]
@@ -269,7 +309,7 @@ impl<'a> Region<'a> {
             start: self.offset,
             end: self.offset + self.bytes,
             write,
-            home: (!self.is_pinned()).then_some(self.context()),
+            home: (!self.is_seen_by_host()).then_some(self.context()),
             open_to_peers: true,
         })
     }
@@ -291,7 +331,8 @@ impl<'a> Region<'a> {
 
 impl std::fmt::Debug for Region<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let place = if self.is_pinned() { "pinned" } else { "device" };
+        let elsewhere = if self.is_managed() { "managed" } else { "device" };
+        let place = if self.is_pinned() { "pinned" } else { elsewhere };
         write!(f, "{} {place} bytes at {:#x}", self.bytes, self.address())
     }
 }

@@ -145,3 +145,21 @@ impl<T> fmt::Debug for Buffer<T> {
             .finish()
     }
 }
+
+#[cfg(feature = "offload")]
+impl<T: Pod> Buffer<T> {
+    /// The same bytes, which the caller has checked to be `len` aligned elements of `U`.
+    pub(crate) fn retyped<U>(self, len: usize) -> Buffer<U> {
+        assert_eq!(len * size_of::<U>(), self.allocation.whole().bytes);
+        Buffer { allocation: self.allocation, len, element: PhantomData }
+    }
+
+    /// # Safety
+    ///
+    /// The device must be able to reach plain memory. The elements must be valid for each use of
+    /// the buffer until that has run, and the host must go through it meanwhile.
+    pub(crate) unsafe fn in_place(ctx: &Context, start: *mut T, len: usize) -> Result<Self> {
+        let (address, nobody) = (start.expose_provenance() as _, Ownership::borrowed(()));
+        Ok(Self::wrap(Allocation::foreign::<T>(ctx, address, len, Kind::Plain, nobody)?, len))
+    }
+}

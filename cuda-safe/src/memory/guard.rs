@@ -1,4 +1,4 @@
-//! The host's access to pinned memory.
+//! The host's access to pinned and managed memory.
 #![allow(unsafe_code)]
 
 use std::fmt;
@@ -10,7 +10,7 @@ use super::View;
 use crate::Result;
 use crate::order::Loan;
 
-/// The contents of a [`Pinned`](crate::Pinned) buffer, to read. While it lives, a graph that
+/// The contents of [`Pinned`](crate::Pinned) or [`Managed`](crate::Managed) memory, to read. While it lives, a graph that
 /// writes the buffer cannot be replayed.
 pub struct ReadGuard<'a, T> {
     // Not a reference, which would claim the memory for a moment longer than the loan does.
@@ -18,7 +18,7 @@ pub struct ReadGuard<'a, T> {
     _loan: Option<Loan<'a>>,
 }
 
-/// The contents of a [`Pinned`](crate::Pinned) buffer, to change. While it lives, a graph that
+/// The contents of [`Pinned`](crate::Pinned) or [`Managed`](crate::Managed) memory, to change. While it lives, a graph that
 /// uses the buffer cannot be replayed.
 pub struct WriteGuard<'a, T>(ReadGuard<'a, T>, PhantomData<&'a mut [T]>);
 
@@ -30,9 +30,9 @@ unsafe impl<T: Sync> Sync for ReadGuard<'_, T> {}
 impl<'a, T> ReadGuard<'a, T> {
     /// # Safety
     ///
-    /// The view must be pinned, and if `write`, borrowed exclusively for `'a`.
+    /// The host must be able to touch the view, which if `write` must be borrowed exclusively for `'a`.
     #[track_caller]
-    pub(super) unsafe fn new(view: View<'a, T>, write: bool) -> Result<Self> {
+    pub(crate) unsafe fn new(view: View<'a, T>, write: bool) -> Result<Self> {
         let _loan = view.region.lend(write)?;
         Ok(Self {
             elements: NonNull::slice_from_raw_parts(view.region.elements(), view.len),
@@ -44,11 +44,31 @@ impl<'a, T> ReadGuard<'a, T> {
 impl<'a, T> WriteGuard<'a, T> {
     /// # Safety
     ///
-    /// The view must be pinned, and borrowed exclusively for `'a`.
+    /// The host must be able to touch the view, which must be borrowed exclusively for `'a`.
     #[track_caller]
-    pub(super) unsafe fn new(view: View<'a, T>) -> Result<Self> {
+    pub(crate) unsafe fn new(view: View<'a, T>) -> Result<Self> {
         // SAFETY: the caller's promise.
         unsafe { ReadGuard::new(view, true) }.map(|guard| Self(guard, PhantomData))
+    }
+}
+
+#[cfg(feature = "offload")]
+impl<T> ReadGuard<'_, T> {
+    /// # Safety
+    ///
+    /// The elements must be valid, and not written, for as long as the guard lives.
+    pub(crate) unsafe fn of_plain(elements: NonNull<[T]>) -> Self {
+        Self { elements, _loan: None }
+    }
+}
+
+#[cfg(feature = "offload")]
+impl<T> WriteGuard<'_, T> {
+    /// # Safety
+    ///
+    /// The elements must be valid, and the guard's alone, for as long as it lives.
+    pub(crate) unsafe fn of_plain(elements: NonNull<[T]>) -> Self {
+        Self(ReadGuard { elements, _loan: None }, PhantomData)
     }
 }
 

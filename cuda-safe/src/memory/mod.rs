@@ -3,6 +3,8 @@
 mod allocation;
 mod buffer;
 mod guard;
+mod managed;
+mod migration;
 mod pinned;
 mod pointer;
 mod pool;
@@ -15,9 +17,13 @@ mod words;
 pub(crate) use allocation::Region;
 pub use buffer::Buffer;
 pub use guard::{ReadGuard, WriteGuard};
+pub use managed::Managed;
+pub use migration::{Advice, Attach, Processor};
 pub use pinned::Pinned;
 pub use pointer::DevicePtr;
 pub use pool::{Pool, PoolUsage};
 pub(crate) use pools::Pools;
 pub use view::{Alias, Memory, MemoryMut, View, ViewMut};
 pub(crate) use words::Words;
+#[cfg(feature = "offload")]
+pub(crate) use {allocation::check_alignment, slicing::checked_range};

@@ -1,12 +1,32 @@
 //! The methods that make views. Every buffer and view has the same ones, and none calls CUDA.
 
-use std::ops::{Bound, RangeBounds};
+use std::ops::{Bound, Range, RangeBounds};
 
 use bytemuck::Pod;
 
 use super::allocation::check_alignment;
-use super::{Alias, Buffer, DevicePtr, Memory, Pinned, View, ViewMut};
+use super::{Alias, Buffer, DevicePtr, Managed, Memory, Pinned, View, ViewMut};
 use crate::{Error, Result};
+
+#[inline]
+#[track_caller]
+pub(crate) fn checked_range(range: &impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
+    // Wide enough that `..=usize::MAX` cannot wrap.
+    let start = match range.start_bound() {
+        Bound::Included(&start) => start as u128,
+        Bound::Excluded(&start) => start as u128 + 1,
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&end) => end as u128 + 1,
+        Bound::Excluded(&end) => end as u128,
+        Bound::Unbounded => len as u128,
+    };
+    if start > end || end > len as u128 {
+        return Err(Error::invalid(format!("the range {start}..{end} is not within 0..{len}")));
+    }
+    Ok(start as usize..end as usize)
+}
 
 impl<'a, T: Pod> View<'a, T> {
     #[inline]
@@ -17,22 +37,7 @@ impl<'a, T: Pod> View<'a, T> {
     #[inline]
     #[track_caller]
     fn checked_part(self, range: &impl RangeBounds<usize>) -> Result<Self> {
-        // Wide enough that `..=usize::MAX` cannot wrap.
-        let start = match range.start_bound() {
-            Bound::Included(&start) => start as u128,
-            Bound::Excluded(&start) => start as u128 + 1,
-            Bound::Unbounded => 0,
-        };
-        let end = match range.end_bound() {
-            Bound::Included(&end) => end as u128 + 1,
-            Bound::Excluded(&end) => end as u128,
-            Bound::Unbounded => self.len as u128,
-        };
-        if start > end || end > self.len as u128 {
-            let len = self.len;
-            return Err(Error::invalid(format!("the range {start}..{end} is not within 0..{len}")));
-        }
-        Ok(self.part(start as usize, (end - start) as usize))
+        checked_range(range, self.len).map(|range| self.part(range.start, range.len()))
     }
 
     #[track_caller]
@@ -141,7 +146,14 @@ macro_rules! all_methods {
     )*};
 }
 
-all_methods!(Buffer<T>, Pinned<T>, ViewMut<'_, T>);
+all_methods!(Buffer<T>, Pinned<T>, Managed<T>, ViewMut<'_, T>);
+#[cfg(feature = "offload")]
+all_methods!(crate::offload::OnDeviceMut<'_, T>);
+
+#[cfg(feature = "offload")]
+impl<T: Pod> crate::offload::OnDevice<'_, T> {
+    shared_methods!('_, |this| this.view());
+}
 
 impl<'a, T: Pod> View<'a, T> {
     shared_methods!('a, |this| this);

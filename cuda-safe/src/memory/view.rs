@@ -5,16 +5,16 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use super::{Buffer, Pinned, Region};
+use super::{Buffer, Managed, Pinned, Region};
 
-/// A shared borrow of part of a [`Buffer`] or a [`Pinned`] buffer: what `&[T]` is to a `Vec`.
+/// A shared borrow of part of a [`Buffer`], or of [`Pinned`] or [`Managed`] memory: what `&[T]` is to a `Vec`.
 pub struct View<'a, T> {
     pub(crate) region: Region<'a>,
     pub(super) len: usize,
     element: PhantomData<T>,
 }
 
-/// An exclusive borrow of part of a [`Buffer`] or a [`Pinned`] buffer.
+/// An exclusive borrow of part of a [`Buffer`], or of [`Pinned`] or [`Managed`] memory.
 ///
 /// Views that do not overlap can be written on different streams at once.
 #[derive(Debug)]
@@ -27,7 +27,7 @@ pub struct Alias<'a, T>(pub(crate) View<'a, T>);
 
 impl<'a, T> View<'a, T> {
     #[inline]
-    pub(super) fn new(region: Region<'a>, len: usize) -> Self {
+    pub(crate) fn new(region: Region<'a>, len: usize) -> Self {
         Self { region, len, element: PhantomData }
     }
 }
@@ -50,7 +50,7 @@ mod sealed {
     pub trait Sealed {}
 }
 
-/// Memory that the GPU can read and whose use is tracked: a buffer of either kind, or a view.
+/// Memory that the GPU can read and whose use is tracked: a buffer of any kind, or a view.
 pub trait Memory: sealed::Sealed {
     /// The element type.
     type Item: Pod;
@@ -93,5 +93,10 @@ macro_rules! memory {
 
 memory!(mut Buffer<T>, |buffer| View::new(buffer.allocation.whole(), buffer.len));
 memory!(mut Pinned<T>, |pinned| View::new(pinned.allocation.whole(), pinned.len));
+memory!(mut Managed<T>, |managed| View::new(managed.allocation.whole(), managed.len));
 memory!(mut ViewMut<'_, T>, |view| view.0);
 memory!(View<'_, T>, |view| *view);
+#[cfg(feature = "offload")]
+memory!(crate::offload::OnDevice<'_, T>, |guard| guard.whole());
+#[cfg(feature = "offload")]
+memory!(mut crate::offload::OnDeviceMut<'_, T>, |guard| guard.whole());

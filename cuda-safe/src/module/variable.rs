@@ -1,4 +1,4 @@
-//! `__device__` and `__constant__` variables.
+//! A module's variables.
 #![allow(unsafe_code)]
 
 use std::ffi::CString;
@@ -11,9 +11,11 @@ use crate::check::driver;
 use crate::memory::Region;
 use crate::{Context, DevicePtr, Error, Memory, Module, Result, Source, Stream};
 
-/// A `__device__` or `__constant__` variable, as an array of `T`. A scalar has one element.
+/// A `__device__`, `__constant__` or `__managed__` variable, as an array of `T`. A scalar has one element.
 ///
-/// Reading and writing it is ordered against the kernels of its module, on every stream.
+/// Reading and writing it is ordered against the kernels of its module, on every stream of its
+/// context. A linked `__managed__` one is shared by all contexts, and the host can use its
+/// [address](Self::device_ptr) in `unsafe` code.
 #[derive(Clone, Debug)]
 pub struct Variable<T> {
     address: CUdeviceptr,
@@ -73,9 +75,19 @@ impl<T: Pod> Variable<T> {
         DevicePtr::from_raw(self.address)
     }
 
+    /// The same variable, with elements of the same size.
+    #[cfg(feature = "offload")]
+    pub(crate) fn retyped<U: Pod>(&self) -> Variable<U> {
+        const { assert!(size_of::<T>() == size_of::<U>()) };
+        Variable {
+            module: self.module.clone(),
+            ..Variable::new(&self.ctx, self.address, self.len, self.key)
+        }
+    }
+
     /// Copies between the variable and a buffer of its size that nothing else can reach.
     #[track_caller]
-    fn exchange(&self, stream: &Stream, buffer: Region<'_>, write: bool) -> Result<()> {
+    pub(crate) fn exchange(&self, stream: &Stream, buffer: Region<'_>, write: bool) -> Result<()> {
         if *stream.context() != self.ctx {
             return Err(Error::invalid("the variable belongs to another context than the stream"));
         }

@@ -84,6 +84,9 @@ impl Capture {
         let mut open = lock(&self.open);
         let Open { shadows, footprint, .. } = still_open(&mut open)?;
         check_reach(stream, &accesses)?;
+        if accesses.iter().any(|access| access.tracker.owner().is_borrowed()) {
+            return Err(Error::invalid("a slice that is mapped in place cannot be captured"));
+        }
         accesses.iter().for_each(|access| footprint.add(access));
         let key = |access: &Access<'_>| ptr::from_ref(access.tracker).addr();
         let uses: Vec<_> = accesses.iter().map(|a| (key(a), a.range(), a.write)).collect();

@@ -85,7 +85,7 @@ impl Footprint {
             let loans = loans.freeze();
             if item.accesses().any(|access| loans.bars(&access)) {
                 return Err(Error::invalid(
-                    "the host is using pinned memory that the graph needs; drop its guard first",
+                    "the host is using memory that the graph needs; drop its guard first",
                 ));
             }
             frozen.push(loans);

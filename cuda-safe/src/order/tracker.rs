@@ -24,6 +24,11 @@ pub(crate) trait Tracked: Send + Sync {
     fn loans(&self) -> Option<&Loans> {
         None
     }
+
+    /// Whether holding it fails to keep its memory alive.
+    fn is_borrowed(&self) -> bool {
+        false
+    }
 }
 
 /// Shares `value`, and lets an access to it lead back to it.

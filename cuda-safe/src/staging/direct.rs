@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::Transfer;
-use crate::{Error, Result, Stream};
+use crate::{Context, Error, Result};
 
 pub(super) fn copy(transfer: &Transfer<'_>, range: Range<usize>) -> Result<()> {
     let mut queued = Ok(());
@@ -14,19 +14,16 @@ pub(super) fn copy(transfer: &Transfer<'_>, range: Range<usize>) -> Result<()> {
             queued = unsafe { transfer.queue(place, plain) };
         }
     });
-    queued.and(finish(transfer.stream))
+    // The slice may itself be pinned, and then the driver has not staged it.
+    queued.and(insist(transfer.stream.context(), || transfer.stream.wait_for_gpu()))
 }
 
-/// Returns only when the GPU has let go of the slice. The slice may itself be pinned, and then
-/// the driver has not staged it.
-fn finish(stream: &Stream) -> Result<()> {
+/// Returns only when the GPU has let go of a borrowed slice, which `wait` would show.
+pub(crate) fn insist(ctx: &Context, wait: impl Fn() -> Result<()>) -> Result<()> {
     // A dead context transfers nothing more.
     let stopped = |outcome: &Result<()>| outcome.as_ref().err().is_none_or(Error::is_fatal);
-    let outcome = stream.wait_for_gpu();
-    if !stopped(&outcome)
-        && !stopped(&stream.wait_for_gpu())
-        && !stopped(&stream.context().wait_for_gpu())
-    {
+    let outcome = wait();
+    if !stopped(&outcome) && !stopped(&wait()) && !stopped(&ctx.wait_for_gpu()) {
         // Borrowed memory cannot be leaked, and returning would let the caller free it.
         eprintln!(
             "cuda-safe: cannot tell whether the GPU still uses a borrowed slice: {outcome:?}"

@@ -7,6 +7,8 @@
 mod block;
 mod crew;
 mod direct;
+#[cfg(feature = "offload")]
+mod inbox;
 mod lease;
 mod options;
 mod pages;
@@ -25,6 +27,11 @@ pub(crate) use self::relay::relay;
 pub(crate) use self::ring::Ring;
 pub(crate) use self::shelf::Shelf;
 pub(crate) use self::transfer::{Direction, Runs, Transfer};
+#[cfg(feature = "offload")]
+pub(crate) use self::{
+    direct::insist,
+    inbox::{Inbox, Parcel},
+};
 use crate::Result;
 
 /// How much the driver is given at a time, while other copies hold all the blocks.

@@ -11,9 +11,11 @@ mod futures;
 mod graph;
 mod matmul;
 mod nvrtc;
+mod offload;
 mod overlap;
 mod peer_copy;
 mod runtime_api;
+mod unified_memory;
 
 use std::fmt;
 use std::path::Path;
@@ -96,6 +98,16 @@ pub(crate) const ALL: &[Sample] = &[
         name: "futures",
         about: "async code awaits the GPU, under an executor of a dozen lines",
         run: Run::Plain(futures::run),
+    },
+    Sample {
+        name: "offload",
+        about: "a heat solver with OpenMP-style mapped grids; it writes a PNG",
+        run: Run::WithFile(offload::run),
+    },
+    Sample {
+        name: "unified-memory",
+        about: "the host and kernels share managed memory, with no copy",
+        run: Run::Plain(unified_memory::run),
     },
 ];
 

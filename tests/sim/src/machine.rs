@@ -16,6 +16,8 @@ pub struct Config {
     pub(crate) memory: usize,
     pub(crate) peer_access: bool,
     pub(crate) memory_pools: bool,
+    pub(crate) concurrent_managed_access: bool,
+    pub(crate) pageable_access: bool,
     pub(crate) driver_version: u32,
     pub(crate) patience: Duration,
 }
@@ -28,6 +30,8 @@ impl Config {
             memory: 8 << 30,
             peer_access: true,
             memory_pools: true,
+            concurrent_managed_access: true,
+            pageable_access: false,
             driver_version: CUDA_VERSION,
             patience: Duration::from_secs(20),
         }
@@ -55,6 +59,20 @@ impl Config {
     #[must_use]
     pub fn memory_pools(self, memory_pools: bool) -> Self {
         Self { memory_pools, ..self }
+    }
+
+    /// Whether devices say that the host may touch managed memory while kernels run. By default
+    /// they do.
+    #[must_use]
+    pub fn concurrent_managed_access(self, concurrent_managed_access: bool) -> Self {
+        Self { concurrent_managed_access, ..self }
+    }
+
+    /// Whether kernels can reach ordinary host memory. By default they cannot. Such accesses are
+    /// not checked, so a stray pointer then harms the process.
+    #[must_use]
+    pub fn pageable_access(self, pageable_access: bool) -> Self {
+        Self { pageable_access, ..self }
     }
 
     /// How long a call waits for a value or a host function before that counts as stuck. By

@@ -69,7 +69,7 @@ fn later_work_waits_for_a_host_function_and_sees_what_it_wrote() -> Result<()> {
     let device = gpu.a.upload(&pinned)?;
     drop(pinned);
     assert_eq!(gpu.a.download(&device)?, [5, 10]);
-    assert_refused(gpu.a.launch_host_on(&mut { device }, |_| {}), "only pinned");
+    assert_refused(gpu.a.launch_host_on(&mut { device }, |_| {}), "only pinned or managed");
     gpu.ctx.synchronize()
 }
 

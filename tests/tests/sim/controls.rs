@@ -169,7 +169,7 @@ fn a_code_that_the_headers_do_not_know_is_an_error_with_its_number() {
 #[test]
 fn what_is_not_modelled_is_not_supported() {
     on(Config::new(), |_, _, _| unsafe {
-        assert_eq!(cuMemAllocManaged(&mut 0, 8, 1), CUDA_ERROR_NOT_SUPPORTED);
+        assert_eq!(cuCtxResetPersistingL2Cache(), CUDA_ERROR_NOT_SUPPORTED);
         assert_eq!(cuda_safe::sys::runtime::cudaDeviceReset().0, CUDA_ERROR_NOT_SUPPORTED.0);
     });
 }

@@ -44,7 +44,12 @@ pub(super) fn attribute(
         }
         CU_DEVICE_ATTRIBUTE_PCI_BUS_ID => index as c_int,
         CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED => world.config.memory_pools.into(),
+        CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS => {
+            world.config.concurrent_managed_access.into()
+        }
+        CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS => world.config.pageable_access.into(),
         CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
+        | CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY
         | CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR
         | CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH
         | CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT

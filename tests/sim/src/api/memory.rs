@@ -1,12 +1,12 @@
 //! The driver's calls that allocate, copy and fill.
 
-use std::ffi::{c_uchar, c_uint, c_ushort, c_void};
-use std::ptr;
+use std::ffi::{c_int, c_uchar, c_uint, c_ushort, c_void};
+use std::{mem, ptr};
 
 use cuda_sys::driver::*;
 
 use super::{of, put};
-use crate::world::{Kind, Result, World};
+use crate::world::{Kind, Result, World, invalid};
 
 /// Which of the destination and the source a call says are on the device.
 pub(super) const TO_DEVICE: [bool; 2] = [true, false];
@@ -77,6 +77,16 @@ functions! { driver, CUresult, |w, what|
     cuMemHostUnregister(at: *mut c_void) => w.unregister(what, address(at));
     cuMemHostGetDevicePointer(out: *mut CUdeviceptr, at: *mut c_void, flags: c_uint) =>
         put(out, w.mapped_address(what, address(at))?);
+
+    cuMemAllocManaged(out: *mut CUdeviceptr, len: usize, flags: c_uint) => put(out, w.allocate_managed(what, len, flags)?);
+    cuMemAdvise_v2(at: CUdeviceptr, len: usize, advice: CUmem_advise, place: CUmemLocation) =>
+        w.advise(what, (at, len), advice, mem::transmute::<CUmemLocation, [c_int; 2]>(place));
+    cuMemPrefetchAsync_v2(at: CUdeviceptr, len: usize, to: CUmemLocation, flags: c_uint, s: CUstream) on of(s) =>
+        w.stream(s).and_then(|s| w.prefetch(what, s, (at, len), mem::transmute::<CUmemLocation, [c_int; 2]>(to)));
+    cuStreamAttachMemAsync(s: CUstream, at: CUdeviceptr, len: usize, flags: c_uint) on of(s) =>
+        w.stream(s).and_then(|s| w.attach(what, s, at, flags));
+    cuMemRangeGetAttribute(out: *mut c_void, size: usize, which: CUmem_range_attribute, at: CUdeviceptr, len: usize) =>
+        if size == 4 { put(out.cast(), w.range_attribute(what, (at, len), which)?) } else { invalid("the size is not 4") };
 
     cuMemcpy(to: CUdeviceptr, from: CUdeviceptr, len: usize) => copy(w, what, [to, from], len, ANYWHERE, None);
     cuMemcpyHtoD(to: CUdeviceptr, from: *const c_void, len: usize) =>

@@ -8,6 +8,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use super::Id;
+use super::managed::Hints;
 use super::order::Op;
 use super::ranges::{Ranges, Written};
 use crate::exec::Touch;
@@ -26,6 +27,8 @@ pub(super) struct Allocation {
     pub(super) address: u64,
     pub(super) len: usize,
     pub(super) kind: Kind,
+    /// Present for managed memory, which is otherwise stored as pinned memory is.
+    pub(super) hints: Option<Hints>,
     pub(super) context: Id,
     pub(super) device: usize,
     pub(super) made_by: Arc<Op>,
@@ -67,7 +70,24 @@ impl Allocation {
         let cleared = matches!(kind, Kind::Pinned | Kind::Variable);
         let written = if cleared { Written::all() } else { Written::none(len) };
         let (freed_by, storage, history) = (None, Some(storage), Vec::new());
-        Self { address, len, kind, context, device, made_by, freed_by, storage, written, history }
+        Self {
+            address,
+            len,
+            kind,
+            hints: None,
+            context,
+            device,
+            made_by,
+            freed_by,
+            storage,
+            written,
+            history,
+        }
+    }
+
+    /// As copies and frees see it.
+    pub(super) fn outward_kind(&self) -> Kind {
+        if self.hints.is_some() { Kind::Device } else { self.kind }
     }
 
     pub(super) fn is_registered(&self) -> bool {

@@ -72,7 +72,9 @@ impl World {
     }
 
     pub(crate) fn is_pinned(&self, address: u64) -> bool {
-        self.memory.near(address).is_some_and(|allocation| allocation.kind == Kind::Pinned)
+        self.memory
+            .near(address)
+            .is_some_and(|allocation| allocation.outward_kind() == Kind::Pinned)
     }
 
     pub(crate) fn allocate(&mut self, what: &str, kind: Kind, len: usize) -> Result<u64> {
@@ -127,8 +129,8 @@ impl World {
         stream
             .map_or(Ok(()), |stream| self.refuse_in_capture(stream, "in the simulator, a free"))?;
         let found = self.memory.allocations.get(&address).filter(|a| !a.is_registered());
-        let Some(allocation) =
-            found.filter(|a| (a.kind == Kind::Pinned) == pinned && a.kind != Kind::Variable)
+        let Some(allocation) = found
+            .filter(|a| (a.outward_kind() == Kind::Pinned) == pinned && a.kind != Kind::Variable)
         else {
             return if address == 0 {
                 Ok(())
@@ -217,7 +219,7 @@ impl World {
                 FindingKind::OutOfBounds,
                 format!("{what} touches {len} bytes at offset {offset} of {allocation}"),
             ),
-            None => return Ok(Some(allocation.kind)),
+            None => return Ok(Some(allocation.outward_kind())),
         };
         Err(self.find(kind, CUDA_ERROR_INVALID_VALUE, message))
     }

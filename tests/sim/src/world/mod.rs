@@ -6,6 +6,7 @@ mod capture;
 mod contexts;
 mod events;
 mod graphs;
+mod managed;
 mod memory;
 mod modules;
 mod order;

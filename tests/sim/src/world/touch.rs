@@ -1,10 +1,12 @@
 //! One operation's way into memory, which checks each access and notes it.
+#![allow(unsafe_code)]
 
 use std::sync::Arc;
 
 use cuda_sys::driver::{CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_ILLEGAL_STATE, CUresult};
 
 use super::allocation::{Allocation, Kind, Record};
+use super::memory::is_device_address;
 use super::order::Op;
 use super::ranges::Ranges;
 use super::{Id, World};
@@ -42,6 +44,13 @@ impl<'a> Toucher<'a> {
         let open = self.open.iter().map(|open| &open.allocation);
         let just_past = open.filter(|a| address.wrapping_sub(a.address) < a.len as u64 + (1 << 16));
         just_past.chain(self.world.memory.near(address)).max_by_key(|allocation| allocation.address)
+    }
+
+    /// Whether it is ordinary host memory, and within reach.
+    fn is_pageable(&self, address: u64) -> bool {
+        let World { config, memory, .. } = &*self.world;
+        let on_host = address >= 1 << 16 && !is_device_address(address);
+        config.pageable_access && on_host && memory.near(address).is_none()
     }
 
     #[cold]
@@ -103,6 +112,11 @@ impl Device for Toucher<'_> {
         };
         let index = match self.open.iter().position(holds) {
             Some(index) => index,
+            None if self.is_pageable(address) => {
+                let start = std::ptr::with_exposed_provenance_mut(address as usize);
+                // SAFETY: the promise of whoever launched the kernel.
+                return Ok(unsafe { std::slice::from_raw_parts_mut(start, len) });
+            }
             None => self.open(address, len)?,
         };
         let offset = (address - self.open[index].allocation.address) as usize;

@@ -1,0 +1,180 @@
+//! Managed buffers, whose pages move to whichever processor uses them.
+#![allow(unsafe_code)]
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use cuda_sys::driver::{CU_MEM_ATTACH_GLOBAL, CUdeviceptr};
+
+use super::allocation::{Allocation, Kind, bytes_of, check_alignment};
+use crate::check::driver;
+use crate::order::share;
+use crate::ownership::Ownership;
+use crate::{Attribute, Context, Memory, ReadGuard, Result, WriteGuard};
+
+/// An array that the host and kernels use at one address, with no copy in your code.
+///
+/// Streams take it as they take a [`Buffer`](crate::Buffer). The host reaches it through
+/// [`read`](Self::read) and [`write`](Self::write), which wait for the GPU first. Dropping it waits
+/// for its own uses, and the driver may wait for the rest of the device too.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::{Context, Launch};
+///
+/// let ctx = Context::primary(0)?;
+/// let mut x = ctx.managed::<i32>(2)?;
+/// x.write()?.copy_from_slice(&[1, 2]);
+/// // SAFETY: the kernel touches 2 elements, and the buffer has 2.
+/// unsafe { cuda_kernels::increment(&ctx.new_stream()?, Launch::linear(2), &mut x, 10, 2)? };
+/// assert_eq!(x.read()?, [11, 12]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
+pub struct Managed<T> {
+    pub(super) allocation: Arc<Allocation>,
+    pub(super) len: usize,
+    element: PhantomData<T>,
+}
+
+impl Context {
+    /// Allocates `len` zeroed elements of managed memory.
+    #[doc(alias("cuMemAllocManaged", "cudaMallocManaged", "hipMallocManaged"))]
+    #[track_caller]
+    pub fn managed<T: Pod>(&self, len: usize) -> Result<Managed<T>> {
+        let (bytes, kind, mut address) = (bytes_of::<T>(len)?, self.managed_kind()?, 0);
+        if bytes > 0 {
+            let flags = CU_MEM_ATTACH_GLOBAL.0 as _;
+            // SAFETY: the output is valid.
+            self.scope(|| unsafe { driver!(cuMemAllocManaged(&mut address, bytes, flags)) })?;
+        }
+        let allocation = Allocation::new(self, address, bytes, kind, Ownership::owned());
+        check_alignment::<T>(address, bytes)?;
+        let mut managed = Managed::wrap(allocation, len);
+        let whole = managed.allocation.whole();
+        if whole.can_be_lent() {
+            // SAFETY: the bytes are ours, and the host may touch them at any time.
+            unsafe { whole.elements::<u8>().write_bytes(0, bytes) };
+        } else {
+            self.new_stream()?.fill(&mut managed, T::zeroed())?;
+        }
+        Ok(managed)
+    }
+
+    #[track_caller]
+    fn managed_kind(&self) -> Result<Kind> {
+        let concurrent = self.device().attribute(Attribute::CONCURRENT_MANAGED_ACCESS)? != 0;
+        Ok(Kind::Managed { concurrent })
+    }
+}
+
+impl<T: Pod> Managed<T> {
+    fn wrap(allocation: Allocation, len: usize) -> Self {
+        Self { allocation: share(allocation), len, element: PhantomData }
+    }
+
+    /// Waits for queued work that writes the buffer, and lends its contents.
+    ///
+    /// It fails on a device without [concurrent access](Attribute::CONCURRENT_MANAGED_ACCESS), where
+    /// any running kernel bars the host from all managed memory. [Copies](crate::Stream::copy) work
+    /// everywhere.
+    #[track_caller]
+    pub fn read(&self) -> Result<ReadGuard<'_, T>> {
+        self.view().region.check_lendable()?;
+        // SAFETY: the device has concurrent access.
+        unsafe { self.read_unchecked() }
+    }
+
+    /// As [`read`](Self::read), but it waits for readers too, and lends the contents to change.
+    #[track_caller]
+    pub fn write(&mut self) -> Result<WriteGuard<'_, T>> {
+        self.view().region.check_lendable()?;
+        // SAFETY: the device has concurrent access.
+        unsafe { self.write_unchecked() }
+    }
+
+    /// As [`read`](Self::read), on any device.
+    ///
+    /// # Safety
+    ///
+    /// Without concurrent access, the device must be idle while the guard is used; or only the one
+    /// stream, if the buffer is [attached](crate::Stream::attach) to that.
+    #[track_caller]
+    pub unsafe fn read_unchecked(&self) -> Result<ReadGuard<'_, T>> {
+        // SAFETY: the caller's promise.
+        unsafe { ReadGuard::new(self.view(), false) }
+    }
+
+    /// As [`write`](Self::write), on any device.
+    ///
+    /// # Safety
+    ///
+    /// As for [`read_unchecked`](Self::read_unchecked).
+    #[track_caller]
+    pub unsafe fn write_unchecked(&mut self) -> Result<WriteGuard<'_, T>> {
+        // SAFETY: the caller's promise, and it is borrowed exclusively.
+        unsafe { WriteGuard::new(self.view()) }
+    }
+
+    /// The context that allocated it.
+    pub fn context(&self) -> &Context {
+        self.allocation.whole().context()
+    }
+
+    /// The address, which is valid while the buffer lives. It is null for an empty buffer.
+    pub fn as_raw(&self) -> *mut T {
+        self.allocation.whole().host().cast()
+    }
+
+    /// Waits for all work on the buffer, and gives up ownership. Free the address with
+    /// `cuMemFree`. It does not keep its context alive. It fails while a graph uses the buffer.
+    #[track_caller]
+    pub fn into_raw(self) -> Result<*mut T> {
+        let raw = self.as_raw();
+        self.allocation.release().map(|_| raw)
+    }
+
+    /// Takes ownership of managed memory.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must come from `cuMemAllocManaged` or `cudaMallocManaged` in `ctx`, and hold `len`
+    /// initialised elements. Nothing else may use or free it.
+    #[track_caller]
+    pub unsafe fn from_raw(ctx: &Context, raw: *mut T, len: usize) -> Result<Self> {
+        Self::adopt(ctx, raw, len, Ownership::owned())
+    }
+
+    /// Uses managed memory that something else owns, and drops `owner` after the last use has
+    /// finished.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must point to `len` initialised elements of managed memory. Until `owner` is dropped
+    /// they must stay so, and nothing else may use them.
+    #[track_caller]
+    pub unsafe fn borrow_raw(
+        ctx: &Context,
+        raw: *mut T,
+        len: usize,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<Self> {
+        Self::adopt(ctx, raw, len, Ownership::borrowed(owner))
+    }
+
+    #[track_caller]
+    fn adopt(ctx: &Context, raw: *mut T, len: usize, ownership: Ownership) -> Result<Self> {
+        let (address, kind) = (raw.expose_provenance() as CUdeviceptr, ctx.managed_kind()?);
+        Ok(Self::wrap(Allocation::foreign::<T>(ctx, address, len, kind, ownership)?, len))
+    }
+}
+
+impl<T> fmt::Debug for Managed<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Managed")
+            .field("len", &self.len)
+            .field("memory", &self.allocation.whole())
+            .finish()
+    }
+}

@@ -1,0 +1,118 @@
+//! Telling the driver where managed memory will be used.
+#![allow(unsafe_code)]
+
+use cuda_sys::driver::*;
+
+use super::Region;
+use crate::check::driver;
+use crate::{Context, Device, Error, Managed, Memory, Pod, Result, Stream, compat};
+
+/// Where managed memory can be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Processor {
+    /// The CPU.
+    Host,
+    /// A GPU.
+    Device(Device),
+}
+
+/// How managed memory will be used, for [`Context::advise`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Advice {
+    /// Whether each reader gets a copy of its own. Writes are then slow.
+    ReadMostly(bool),
+    /// Where it should stay, if anywhere. Others then reach it across the bus.
+    PreferredLocation(Option<Processor>),
+    /// Whether a processor keeps it mapped wherever it is, and so never faults on it.
+    AccessedBy(Processor, bool),
+}
+
+/// Who may use a managed buffer, for [`Stream::attach`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Attach {
+    /// Every stream, as at first.
+    Global,
+    /// Only the host.
+    Host,
+    /// The host, and this stream for as long as it lives.
+    Stream,
+}
+
+impl Processor {
+    fn as_raw(self) -> CUmemLocation {
+        match self {
+            Self::Host => compat::location(CU_MEM_LOCATION_TYPE_HOST, 0),
+            Self::Device(device) => compat::location_of(device.as_raw()),
+        }
+    }
+}
+
+/// `None` if a hint would mean nothing.
+#[track_caller]
+fn movable(memory: &impl Memory) -> Result<Option<Region<'_>>> {
+    let region = memory.view().region;
+    if !region.is_managed() {
+        return Err(Error::invalid("only managed memory moves"));
+    }
+    Ok(Some(region).filter(|region| region.bytes > 0 && region.can_be_lent()))
+}
+
+impl Context {
+    /// Gives advice on some [`Managed`] memory, widened to whole pages. It changes only speed, and
+    /// does nothing on a device without concurrent access.
+    #[doc(alias("cuMemAdvise", "cudaMemAdvise", "hipMemAdvise"))]
+    #[track_caller]
+    pub fn advise(&self, memory: &impl Memory, advice: Advice) -> Result<()> {
+        let Some(region) = movable(memory)? else { return Ok(()) };
+        let (advice, place) = match advice {
+            Advice::ReadMostly(true) => (CU_MEM_ADVISE_SET_READ_MOSTLY, None),
+            Advice::ReadMostly(false) => (CU_MEM_ADVISE_UNSET_READ_MOSTLY, None),
+            Advice::PreferredLocation(None) => (CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION, None),
+            Advice::PreferredLocation(place) => (CU_MEM_ADVISE_SET_PREFERRED_LOCATION, place),
+            Advice::AccessedBy(user, true) => (CU_MEM_ADVISE_SET_ACCESSED_BY, Some(user)),
+            Advice::AccessedBy(user, false) => (CU_MEM_ADVISE_UNSET_ACCESSED_BY, Some(user)),
+        };
+        let (address, place) = (region.address(), place.unwrap_or(Processor::Host).as_raw());
+        // SAFETY: the range is live, and advice never changes its contents.
+        self.scope(|| unsafe { driver!(cuMemAdvise_v2(address, region.bytes, advice, place)) })
+    }
+}
+
+impl Stream {
+    /// Queues moving some [`Managed`] memory, which is far quicker than faulting it in page by
+    /// page. It changes only speed, and does nothing on a device without concurrent access.
+    #[doc(alias("cuMemPrefetchAsync", "cudaMemPrefetchAsync", "hipMemPrefetchAsync"))]
+    #[track_caller]
+    pub fn prefetch(&self, memory: &impl Memory, to: Processor) -> Result<()> {
+        self.check_live("a prefetch")?;
+        let Some(region) = movable(memory)? else { return Ok(()) };
+        let (address, to) = (region.address(), to.as_raw());
+        // SAFETY: the range is live until this has run, and keeps its contents.
+        self.submit([region.access(false)], &[], || unsafe {
+            driver!(cuMemPrefetchAsync_v2(address, region.bytes, to, 0, self.as_raw()))
+        })
+    }
+
+    /// Queues a change of who may use a managed buffer. It matters on a device without concurrent
+    /// access: there the host may [touch](Managed::read_unchecked) the buffer while other streams
+    /// are busy, and their work on it gives wrong values.
+    #[doc(alias("cuStreamAttachMemAsync", "cudaStreamAttachMemAsync", "hipStreamAttachMemAsync"))]
+    #[track_caller]
+    pub fn attach<T: Pod>(&self, memory: &mut Managed<T>, to: Attach) -> Result<()> {
+        self.check_live("attaching memory")?;
+        let flags = match to {
+            Attach::Global => CU_MEM_ATTACH_GLOBAL,
+            Attach::Host => CU_MEM_ATTACH_HOST,
+            Attach::Stream => CU_MEM_ATTACH_SINGLE,
+        };
+        let region = memory.view().region;
+        let Some(access) = region.access(true) else { return Ok(()) };
+        // SAFETY: it is a managed allocation, which is live until this has run. Zero means all of it.
+        self.submit([Some(access)], &[], || unsafe {
+            driver!(cuStreamAttachMemAsync(self.as_raw(), region.address(), 0, flags.0 as _))
+        })
+    }
+}

@@ -1,0 +1,211 @@
+//! Host arrays that are *mapped* to a device, as OpenMP's `target` directives have them.
+//!
+//! ```
+//! # cuda_sim::install_if_no_gpu();
+//! use cuda_safe::Context;
+//! use cuda_safe::offload::Offload;
+//!
+//! let offload = Offload::new(&Context::primary(0)?.new_stream()?);
+//! let (x, mut y) = (vec![1.0, 2.0], vec![10.0, 20.0]);
+//! offload.region(|r| {
+//!     let (x, mut y) = (r.to(&x)?, r.tofrom(&mut y)?);
+//!     cuda_kernels::axpy(r.stream(), 3.0, &x.device()?, &mut y.device_mut()?)
+//! })?;
+//! assert_eq!(y, [13.0, 26.0]);
+//! # Ok::<(), cuda_safe::Error>(())
+//! ```
+//!
+//! Each context has one table of host ranges, each with a count and a copy on the device. A range
+//! lies inside an entry or is absent; one that overlaps an entry in part is an error. An entry keeps
+//! its context alive. Its address is only a key: if you free data that is still entered, whatever
+//! comes to lie there looks present and has stale contents on the device, and nothing worse.
+
+mod arrivals;
+mod entry;
+mod host;
+mod map;
+mod mapped;
+mod region;
+mod steps;
+mod table;
+
+use std::sync::Mutex;
+
+use self::entry::Entry;
+pub use self::entry::{OnDevice, OnDeviceMut};
+pub use self::host::{Mappable, Owned};
+pub use self::map::Map;
+pub use self::mapped::Mapped;
+pub use self::region::Region;
+use self::steps::{Via, refused};
+use self::table::Table;
+use crate::memory::check_alignment;
+use crate::{Buffer, Context, Error, Refused, Result, Stream, lock};
+
+pub(crate) type Mappings = Mutex<Table<Entry>>;
+
+/// The way to a context's mapped data, with the stream that regions and blocking transfers use.
+///
+/// The table is the context's, so all who offload to it share their entries. A call that fails
+/// leaves the table as it was.
+#[derive(Clone, Debug)]
+pub struct Offload {
+    stream: Stream,
+    unified: bool,
+}
+
+impl Offload {
+    /// Offloads to `stream`'s context. It makes no CUDA call.
+    pub fn new(stream: &Stream) -> Self {
+        Self { stream: stream.clone(), unified: false }
+    }
+
+    /// Whether absent data that the GPU can reach is used where it is, with no entry and no copy.
+    ///
+    /// That is managed and pinned memory. In a region it is plain memory too, on a device with
+    /// [pageable access](crate::Attribute::PAGEABLE_MEMORY_ACCESS). The rest is copied as usual.
+    #[doc(alias("unified_shared_memory"))]
+    #[must_use]
+    pub fn unified(self, unified: bool) -> Self {
+        Self { unified, ..self }
+    }
+
+    /// The context whose table it uses.
+    pub fn context(&self) -> &Context {
+        self.stream.context()
+    }
+
+    fn blocking(&self) -> Via<'_> {
+        Via { stream: &self.stream, wait: true }
+    }
+
+    #[track_caller]
+    fn enter_data(&self, via: Via<'_>, map: Map, host: host::Host<'_>) -> Result<()> {
+        self.context().scope(|| {
+            map.check("an enter", &[Map::TO, Map::ALLOC])?;
+            self.enter_via(via, map, host, self.stays_put(&host)).map(drop)
+        })
+    }
+
+    /// Maps `data` until an [`exit`](Self::exit), with [`Map::TO`] or [`Map::ALLOC`], and waits for
+    /// any copy. Nothing stays borrowed, and regions find the data present.
+    #[track_caller]
+    pub fn enter<'a>(&self, map: Map, data: impl Mappable<'a>) -> Result<()> {
+        self.enter_data(self.blocking(), map, data.into_host())
+    }
+
+    /// Ends a mapping, with [`Map::FROM`], [`Map::RELEASE`] or [`Map::DELETE`], and waits for any
+    /// copy. Only the range that is named is copied. Absent data is left alone.
+    #[track_caller]
+    pub fn exit<'a>(&self, map: Map, data: impl Mappable<'a>) -> Result<()> {
+        self.exit_data(self.blocking(), map, data.into_host())
+    }
+
+    #[track_caller]
+    fn exit_data(&self, via: Via<'_>, map: Map, host: host::Host<'_>) -> Result<()> {
+        self.context()
+            .scope(|| self.exit_with(via.stream, map, host, |from| via.download(host, from)))
+    }
+
+    /// Copies `data` [to](Map::TO) or [from](Map::FROM) the device, and waits. Absent data is left
+    /// alone.
+    #[track_caller]
+    pub fn update<'a>(&self, map: Map, data: impl Mappable<'a>) -> Result<()> {
+        self.context().scope(|| self.update_via(self.blocking(), map, data.into_host()))
+    }
+
+    /// Copies what `other`'s device has for `data` to this one, by the best [`Route`](crate::Route),
+    /// and waits. It must be present on both.
+    #[doc(alias("omp_target_memcpy"))]
+    #[track_caller]
+    pub fn copy_from<'a>(&self, other: &Self, data: impl Mappable<'a>) -> Result<()> {
+        self.context().scope(|| self.copy_via(self.blocking(), other, data.into_host()))
+    }
+
+    /// As [`enter`](Self::enter), but it only queues the copy, on `stream`. For plain memory, see
+    /// [`Region::enter_async`].
+    #[track_caller]
+    pub fn enter_async<'a>(&self, stream: &Stream, map: Map, data: impl Owned<'a>) -> Result<()> {
+        self.enter_data(Via { stream, wait: false }, map, data.into_host())
+    }
+
+    /// As [`exit`](Self::exit), but it only queues the copy, on `stream`. Reading `data` waits for it.
+    #[track_caller]
+    pub fn exit_async<'a>(&self, stream: &Stream, map: Map, data: impl Owned<'a>) -> Result<()> {
+        self.exit_data(Via { stream, wait: false }, map, data.into_host())
+    }
+
+    /// As [`update`](Self::update), but it only queues the copy, on `stream`.
+    #[track_caller]
+    pub fn update_async<'a>(&self, stream: &Stream, map: Map, data: impl Owned<'a>) -> Result<()> {
+        self.context().scope(|| self.update_via(Via { stream, wait: false }, map, data.into_host()))
+    }
+
+    /// As [`copy_from`](Self::copy_from), but it only queues the copy, on `stream`. Plain memory is
+    /// only the key here, so it may be of any kind.
+    #[doc(alias("omp_target_memcpy_async"))]
+    #[track_caller]
+    pub fn copy_from_async<'a>(
+        &self,
+        stream: &Stream,
+        other: &Self,
+        data: impl Mappable<'a>,
+    ) -> Result<()> {
+        self.context().scope(|| self.copy_via(Via { stream, wait: false }, other, data.into_host()))
+    }
+
+    /// Whether all of `data` lies in one entry, or needs none.
+    #[doc(alias("omp_target_is_present"))]
+    pub fn is_present<'a>(&self, data: impl Mappable<'a>) -> bool {
+        self.find(&data.into_host(), Map::TO.present()).is_ok()
+    }
+
+    /// Makes `buffer` the device's copy of `data`, which must be absent and of the same length.
+    /// Nothing is copied, and no exit removes it.
+    #[doc(alias("omp_target_associate_ptr"))]
+    #[track_caller]
+    pub fn associate<'a, D: Mappable<'a>>(
+        &self,
+        data: D,
+        buffer: Buffer<D::Item>,
+    ) -> Result<(), Refused<Buffer<D::Item>>> {
+        let (host, len) = (data.into_host(), buffer.len());
+        let (bytes, is_ours) = (len * size_of::<D::Item>(), buffer.context() == self.context());
+        let entry = Entry::new(buffer.retyped(bytes));
+        let added = self.context().scope(|| {
+            if !is_ours || bytes != host.ready(false)?.bytes || bytes == 0 {
+                return Err(Error::invalid(
+                    "the buffer must be of this context, as long as the data, and not empty",
+                ));
+            }
+            let added = lock(&self.context().0.mappings).associate(&host.range(), &entry);
+            added.map_err(|why| refused(why, host.range()))
+        });
+        added.map_err(|error| {
+            let buffer = entry.into_buffer().ok().expect("the table has not kept it");
+            Refused::new(error, buffer.retyped(len))
+        })
+    }
+
+    /// Takes back the buffer that was [associated](Self::associate) with exactly `data`. It fails
+    /// while a region has it mapped.
+    #[doc(alias("omp_target_disassociate_ptr"))]
+    #[track_caller]
+    pub fn disassociate<'a, D: Mappable<'a>>(&self, data: D) -> Result<Buffer<D::Item>> {
+        let range = data.into_host().range();
+        self.context().scope(|| {
+            let mut table = lock(&self.context().0.mappings);
+            let entry = table.disassociate(&range).map_err(|why| refused(why, range.clone()))?;
+            let address = entry.clone().whole().region().address();
+            let (entry, error) = match check_alignment::<D::Item>(address, range.len()) {
+                Err(error) => (entry, error),
+                Ok(()) => match entry.into_buffer() {
+                    Ok(buffer) => return Ok(buffer.retyped(range.len() / size_of::<D::Item>())),
+                    Err(entry) => (entry, Error::invalid("a region is still using the buffer")),
+                },
+            };
+            _ = table.associate(&range, &entry);
+            Err(error)
+        })
+    }
+}

@@ -1,0 +1,205 @@
+//! Regions: mappings that last for a closure, and one wait at its end.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::Mutex;
+use std::{fmt, mem};
+
+use bytemuck::Pod;
+
+use super::arrivals::Arrivals;
+use super::entry::{Entry, Section};
+use super::host::{Host, Place};
+use super::mapped::Target;
+use super::steps::Via;
+use super::table::Table;
+use super::{Map, Mappable, Mapped, Offload};
+use crate::drop_hook::report;
+use crate::staging::insist;
+use crate::{Attribute, Buffer, Memory, Result, Stream, Variable, lock};
+
+/// Maps data until its closure ends. It comes from [`Offload::region`].
+///
+/// As with [`std::thread::scope`], what it maps must outlive the closure, and stays borrowed to the
+/// end. That end does not rest on a destructor, so forgetting a handle changes nothing.
+pub struct Region<'scope, 'env: 'scope> {
+    shared: Shared,
+    mapped: Mutex<Vec<(Map, Host<'scope>, Target)>>,
+    scope: PhantomData<&'scope mut &'scope ()>,
+    env: PhantomData<&'env mut &'env ()>,
+}
+
+/// What the handles need of their region.
+pub(super) struct Shared {
+    pub(super) offload: Offload,
+    pub(super) arrivals: Arrivals,
+    /// The link variables that have been set, with what they held before.
+    pub(super) links: Mutex<Vec<(Variable<u64>, Buffer<u64>)>>,
+}
+
+impl Offload {
+    /// Runs `f`, which maps data and queues work on the [region's stream](Region::stream). Then it
+    /// ends each mapping, and waits once.
+    ///
+    /// If `f` fails or panics, the region still waits and ends its mappings, but copies nothing more
+    /// back: the host keeps what it had.
+    #[track_caller]
+    pub fn region<'env, R>(
+        &self,
+        f: impl for<'scope> FnOnce(&'scope Region<'scope, 'env>) -> Result<R>,
+    ) -> Result<R> {
+        self.stream.check_live("a region")?;
+        // A host function could not wait at the end.
+        self.context().scope(|| Ok(()))?;
+        let shared = Shared {
+            offload: self.clone(),
+            arrivals: Arrivals::default(),
+            links: Mutex::default(),
+        };
+        let region =
+            Region { shared, mapped: Mutex::default(), scope: PhantomData, env: PhantomData };
+        let outcome = catch_unwind(AssertUnwindSafe(|| f(&region)));
+        let caller = std::panic::Location::caller();
+        let ended = region.end(matches!(outcome, Ok(Ok(_)))).map_err(|error| error.at(caller));
+        match outcome {
+            Ok(Ok(result)) => ended.map(|()| result),
+            failed => {
+                report(ended);
+                failed.unwrap_or_else(|panic| resume_unwind(panic))
+            }
+        }
+    }
+}
+
+impl<'scope> Region<'scope, '_> {
+    /// The stream for its kernels.
+    pub fn stream(&self) -> &Stream {
+        &self.shared.offload.stream
+    }
+
+    /// Maps `data` with [`Map::TO`].
+    #[track_caller]
+    pub fn to<D: Mappable<'scope>>(&'scope self, data: D) -> Result<Mapped<'scope, D::Item>> {
+        self.map(Map::TO, data)
+    }
+
+    /// Maps `data` with [`Map::FROM`].
+    #[track_caller]
+    pub fn from<D: ?Sized, T: Pod>(&'scope self, data: &'scope mut D) -> Result<Mapped<'scope, T>>
+    where
+        &'scope mut D: Mappable<'scope, Item = T>,
+    {
+        self.map(Map::FROM, data)
+    }
+
+    /// Maps `data` with [`Map::TOFROM`].
+    #[track_caller]
+    pub fn tofrom<D: ?Sized, T: Pod>(&'scope self, data: &'scope mut D) -> Result<Mapped<'scope, T>>
+    where
+        &'scope mut D: Mappable<'scope, Item = T>,
+    {
+        self.map(Map::TOFROM, data)
+    }
+
+    /// Maps `data` with [`Map::ALLOC`].
+    #[track_caller]
+    pub fn alloc<D: Mappable<'scope>>(&'scope self, data: D) -> Result<Mapped<'scope, D::Item>> {
+        self.map(Map::ALLOC, data)
+    }
+
+    /// Maps `data` until the region ends, and queues any copy in. Data that is present is not
+    /// copied, either way, unless the map says [`always`](Map::always).
+    #[track_caller]
+    pub fn map<D: Mappable<'scope>>(
+        &'scope self,
+        map: Map,
+        data: D,
+    ) -> Result<Mapped<'scope, D::Item>> {
+        let (host, target) =
+            self.shared.offload.context().scope(|| self.start(map, data.into_host()))?;
+        lock(&self.mapped).push((map, host, target.clone()));
+        Ok(Mapped::new(&self.shared, host, target))
+    }
+
+    fn start(&self, map: Map, host: Host<'scope>) -> Result<(Host<'scope>, Target)> {
+        map.check("a region", &[Map::TO, Map::FROM, Map::TOFROM, Map::ALLOC])?;
+        let (offload, host) = (&self.shared.offload, host.ready(map.copies_out())?);
+        let (ctx, via) = (offload.context(), Via { stream: self.stream(), wait: false });
+        let in_place = offload.stays_put(&host)
+            || (offload.unified && ctx.device().attribute(Attribute::PAGEABLE_MEMORY_ACCESS)? != 0);
+        let target = match (offload.enter_via(via, map, host, in_place)?, host.place) {
+            (Some(section), _) => Target::Copy(section),
+            (None, Place::Tracked(_)) => Target::Itself,
+            (None, Place::Plain(start, _)) => {
+                // SAFETY: the device can reach the bytes, if there are any. The handle goes through
+                // the buffer, and `end` waits for its uses while they are still borrowed.
+                let buffer = unsafe { Buffer::in_place(ctx, start.0, host.bytes)? };
+                Target::Lent(Entry::new(buffer).whole())
+            }
+        };
+        Ok((host, target))
+    }
+
+    /// As [`Offload::enter`], but it only queues the copy, on `stream`. The region waits for it, and
+    /// the mapping outlasts the region.
+    #[track_caller]
+    pub fn enter_async(
+        &self,
+        stream: &Stream,
+        map: Map,
+        data: impl Mappable<'scope>,
+    ) -> Result<()> {
+        self.shared.offload.enter_data(Via { stream, wait: false }, map, data.into_host())?;
+        self.shared.arrivals.watch(stream);
+        Ok(())
+    }
+
+    /// As [`Offload::exit`], but it only queues the copy, on `stream`. The data is on the host when
+    /// the region ends.
+    #[track_caller]
+    pub fn exit_async(&self, stream: &Stream, map: Map, data: impl Mappable<'scope>) -> Result<()> {
+        let (Shared { offload, arrivals, .. }, host) = (&self.shared, data.into_host());
+        // SAFETY: the bytes are borrowed to the end of the region, and no handle has them.
+        let download =
+            |from: crate::memory::Region<'_>| unsafe { arrivals.expect(stream, from, host, false) };
+        offload.context().scope(|| offload.exit_with(stream, map, host, download))
+    }
+
+    /// Every step is taken, whatever fails. The first failure is the result.
+    fn end(&self, copy_back: bool) -> Result<()> {
+        let (Shared { offload, arrivals, links }, stream) = (&self.shared, self.stream());
+        // These keep the device's copies until after the wait.
+        let (mapped, links) = (mem::take(&mut *lock(&self.mapped)), mem::take(&mut *lock(links)));
+        let unlink = |(variable, before): &(Variable<u64>, Buffer<u64>)| {
+            variable.exchange(stream, before.view().region, true)
+        };
+        let mut outcome = links.iter().rev().map(unlink).fold(Ok(()), Result::and);
+
+        for (map, host, _) in mapped.iter().rev().filter(|(.., to)| matches!(to, Target::Copy(_))) {
+            let exit = if map.copies_out() && copy_back { *map } else { Map::RELEASE };
+            let copied = offload.ask(host, exit, true, Table::exit).and_then(|found| {
+                let Some(hit) = found.filter(|hit| hit.copy) else { return Ok(()) };
+                let section = Section::of(&hit, &host.range());
+                // SAFETY: the bytes are still borrowed, and their handles are gone.
+                unsafe { arrivals.expect(stream, section.region(), *host, true) }
+            });
+            outcome = outcome.and(copied);
+        }
+        arrivals.watch(stream);
+        outcome = outcome.and(arrivals.finish());
+
+        for (.., target) in &mapped {
+            let Target::Lent(section) = target else { continue };
+            outcome =
+                outcome.and(insist(offload.context(), || section.region().lend(true).map(drop)));
+        }
+        outcome
+    }
+}
+
+impl fmt::Debug for Region<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Region").field("mapped", &lock(&self.mapped).len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,26 @@
+use cuda_safe::offload::*;
+use cuda_safe::*;
+
+fn touch_mapped_data(offload: &Offload, x: &mut [i32]) -> Result<()> {
+    offload.region(|r| {
+        r.tofrom(&mut *x)?;
+        x[0] = 1; // E0506
+        Ok(())
+    })
+}
+
+fn map_what_dies_first(offload: &Offload) -> Result<()> {
+    offload.region(|r| {
+        let mut x = vec![0];
+        r.from(&mut x)?; // E0597
+        Ok(())
+    })
+}
+
+fn read_while_updating(data: &mut Mapped<'_, i32>, stream: &Stream) -> Result<i32> {
+    let host = data.host()?;
+    data.update_async(stream, Map::FROM)?; // E0502
+    Ok(host[0])
+}
+
+fn main() {}
