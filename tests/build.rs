@@ -22,9 +22,10 @@ fn main() {
     features.compile_ptx();
     features.compile_fatbin();
 
-    let mut unified = Build::new();
-    unified.file("kernels/unified.cu").compile("unified");
-    unified.compile_ptx();
+    Build::new().file("kernels/link.cu").compile("linking");
+    let mut managed = Build::new();
+    managed.file("kernels/managed.cu").compile("managed");
+    managed.compile_ptx();
 
     let mut samples = Build::new();
     samples.file("../samples/kernels/matmul.cu").file("../samples/kernels/cooperative.cu");

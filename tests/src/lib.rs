@@ -32,12 +32,9 @@ pub mod features {
     include!(concat!(env!("OUT_DIR"), "/features.rs"));
 }
 
-/// The kernels and variables of kernels/unified.cu.
-pub mod unified {
-    include!(concat!(env!("OUT_DIR"), "/unified.rs"));
-
-    /// The same, to load at run time.
-    pub const PTX: &str = include_str!(concat!(env!("OUT_DIR"), "/unified.ptx"));
+/// The kernel and the variable of kernels/link.cu.
+pub mod linking {
+    include!(concat!(env!("OUT_DIR"), "/linking.rs"));
 }
 
 /// The samples' linked kernels.

@@ -1,23 +1,26 @@
 //! What waiting costs: the delay of one future, and the CPU time of a thousand.
 
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::task::{self, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use cuda_safe::{Context, Pending, Stream, Until};
+use cuda_safe::{Context, HostFlag, Pending, Stream, Until};
 
 use crate::host;
 use crate::race::{Races, Side, Work, timed};
 
 const FUTURES: usize = 1000;
-const STREAMS: usize = 4;
+/// With their side streams, few enough that none shares a queue of the GPU.
+const STREAMS: usize = 2;
 
-/// Futures that come first on each stream, and use up the driver's callbacks.
+/// Futures that come first on each stream, so that the rest are woken through its side stream.
 const LEAD: usize = 20;
-const WATCH: Duration = Duration::from_secs(2);
+/// Futures for each piece of work. A stream's queue holds about a thousand operations in all.
+const SHARING: usize = 10;
+const WATCH: Duration = Duration::from_secs(1);
 
 struct Sleeper(Thread);
 
@@ -67,30 +70,48 @@ pub(crate) fn run(races: &mut Races, ctx: &Context) -> Result<Option<String>> {
         return Ok(None);
     }
 
-    let (gate, idle) = (ctx.new_host_flag::<u32>()?, watch());
+    // Making a stream may wait for the device, so this leaves the driver some to spare.
+    drop((0..STREAMS).map(|_| ctx.new_stream()).collect::<Result<Vec<_>, _>>()?);
+    let gate = &ctx.new_host_flag::<u32>()?;
+    thread::scope(|scope| {
+        // Whatever happens, the streams are let go in the end.
+        let (_measuring, ended) = mpsc::channel::<()>();
+        scope.spawn(move || {
+            _ = ended.recv_timeout(5 * WATCH);
+            gate.store(2);
+        });
+        measure(&streams, gate).map(Some)
+    })
+}
+
+fn measure(streams: &[Stream], gate: &HostFlag<u32>) -> Result<String> {
+    let idle = watch();
     let mut groups = [Vec::new(), Vec::new()];
-    for stream in &streams {
+    for stream in streams {
         let mut word = stream.zeros::<u32>(1)?;
         for ((group, count), value) in groups.iter_mut().zip([LEAD, FUTURES / STREAMS]).zip(1..) {
-            stream.wait_value(&gate, Until::AtLeast(value))?;
-            for _ in 0..count {
-                stream.fill(&mut word, 1)?;
+            stream.wait_value(gate, Until::AtLeast(value))?;
+            for index in 0..count {
+                if index % SHARING == 0 {
+                    stream.fill(&mut word, 1)?;
+                }
                 group.push(stream.synchronize_async());
             }
         }
     }
     let [lead, mut futures] = groups;
     let mut all_pending = || futures.iter_mut().all(|future| poll(future).is_pending());
-    let (before, with_no_thread) = (all_pending(), watch());
+    let (before, at_first) = (all_pending(), watch());
+    ensure!(gate.load() == 0, "queueing a future blocked");
     gate.store(1);
     lead.into_iter().try_for_each(finish)?;
-    let (on_events, after) = (watch(), all_pending());
+    let (later, after) = (watch(), all_pending());
     gate.store(2);
     ensure!(before && after, "a future ended before its work");
     let woken = timed(|| futures.into_iter().try_for_each(finish))?;
-    Ok(Some(format!(
+    Ok(format!(
         "CPU time in {WATCH:?} with no future: {idle:.2?}; with {FUTURES} pending: \
-         {with_no_thread:.2?}, and {on_events:.2?} once helpers sleep on their events. \
+         {at_first:.2?}, and {later:.2?} once the first have ended. \
          All were ready {woken:.1?} after their release."
-    )))
+    ))
 }

@@ -27,7 +27,8 @@ enum State<T> {
 /// whole device when it makes one.
 #[derive(Default)]
 pub(crate) struct Sides {
-    fetcher: OnceLock<Stream>,
+    /// For its callbacks, which take turns, and so each find it idle.
+    side: OnceLock<Stream>,
     /// With the last of this stream's events that it has been made to wait for.
     watcher: Mutex<Option<(Stream, u64)>>,
     events: AtomicU64,
@@ -102,6 +103,12 @@ impl<T> fmt::Debug for Pending<T> {
 }
 
 impl Stream {
+    pub(super) fn side(&self) -> Result<Self> {
+        let known = &self.0.sides.side;
+        let side = known.get().cloned().map_or_else(|| self.context().new_stream(), Ok)?;
+        Ok(known.get_or_init(|| side).clone())
+    }
+
     /// [`synchronize`](Self::synchronize) as a future, for the work queued before this call.
     #[track_caller]
     pub fn synchronize_async(&self) -> Pending<()> {
@@ -119,9 +126,7 @@ impl Stream {
             let snapshot = self.upload(&src.view())?;
             // Fetching it must not wait for what this stream does next.
             snapshot.view().region.seal()?;
-            let fetcher = &self.0.sides.fetcher;
-            let side = fetcher.get().cloned().map_or_else(|| self.context().new_stream(), Ok)?;
-            Ok((snapshot, fetcher.get_or_init(|| side).clone()))
+            Ok((snapshot, self.side()?))
         };
         match snapshot() {
             Ok((snapshot, side)) => Pending::after(self, move || side.download(&snapshot)),

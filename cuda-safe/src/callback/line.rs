@@ -3,16 +3,18 @@
 
 use std::collections::VecDeque;
 use std::ffi::c_void;
+use std::mem;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, Weak};
 
 use cuda_sys::driver::{CUresult, CUstream};
 
 use super::helpers;
 use crate::check::{check, driver};
-use crate::{Event, EventOptions, Result, Stream, lock};
+use crate::order::Marker;
+use crate::{Result, Stream, lock};
 
-/// The driver blocks whoever adds a stream's 57th pending callback or host function. So from this
-/// many on, a job gets an event instead, which the helper sleeps on when its turn comes.
+/// The driver blocks whoever gives a stream a 57th pending callback, host function or sleeping
+/// event. So from this many on, a job gets a plain event, and a callback only when its turn comes.
 const MOST_IN_DRIVER: usize = 16;
 
 /// It must not panic.
@@ -28,14 +30,25 @@ pub(crate) struct Line {
 
 #[derive(Default)]
 struct State {
-    /// Those with no event wait for the driver's callback.
-    jobs: VecDeque<(Job, Option<Event>)>,
-    arrived: VecDeque<CUresult>,
+    jobs: VecDeque<(Job, Cue)>,
+    /// From the callbacks on the stream, and from the one on its side stream.
+    arrived: [VecDeque<CUresult>; 2],
     in_driver: usize,
     added: u64,
     finished: u64,
     running: bool,
 }
+
+/// What a job waits for.
+enum Cue {
+    /// The next of these `arrived`.
+    Callback(usize),
+    /// This event, which that side stream can be made to wait for.
+    Event(Marker, Stream),
+}
+
+const DIRECT: usize = 0;
+const SIDE: usize = 1;
 
 /// The jobs that a line had at some moment.
 pub(crate) struct Ticket(Arc<Line>, u64);
@@ -45,46 +58,71 @@ impl Line {
     pub(super) fn add(self: &Arc<Self>, stream: &Stream, job: Job) -> Result<()> {
         let _adding = lock(&self.adding);
         let crowded = lock(&self.state).in_driver >= MOST_IN_DRIVER;
-        let event = if crowded {
-            let options = EventOptions::new().timing(false).sleeping(true);
-            let event = stream.context().new_event_with(options)?;
-            stream.record(&event).map(|()| Some(event))?
+        let cue = if crowded {
+            let side = stream.side()?;
+            Cue::Event(Marker::record(stream)?, side)
         } else {
-            let line = Arc::into_raw(Arc::clone(self));
-            // SAFETY: the driver calls `arrive` once if this succeeds, and never if it fails.
-            unsafe {
-                driver!(cuStreamAddCallback(stream.as_raw(), Some(arrive), line as *mut c_void, 0))
-                    .inspect_err(|_| drop(Arc::from_raw(line)))?;
-            }
-            None
+            self.call_back::<DIRECT>(stream)?
         };
         let mut state = lock(&self.state);
-        state.in_driver += usize::from(event.is_none());
+        state.in_driver += usize::from(!crowded);
         state.added += 1;
-        state.jobs.push_back((job, event));
+        state.jobs.push_back((job, cue));
         self.start(state);
         Ok(())
     }
 
+    fn call_back<const FROM: usize>(self: &Arc<Self>, stream: &Stream) -> Result<Cue> {
+        let (line, raw) = (Arc::into_raw(Arc::clone(self)), stream.as_raw());
+        // SAFETY: the driver calls `arrive` once if this succeeds, and never if it fails.
+        unsafe {
+            driver!(cuStreamAddCallback(raw, Some(arrive::<FROM>), line as *mut c_void, 0))
+                .inspect_err(|_| drop(Arc::from_raw(line)))?;
+        }
+        Ok(Cue::Callback(FROM))
+    }
+
+    /// A callback for the event, unless it has come already.
+    fn watch(self: &Arc<Self>, event: Marker, side: Stream) -> Result<Option<Cue>> {
+        if event.is_done()? {
+            return Ok(None);
+        }
+        side.context()
+            .scope(|| event.hold(&side).and_then(|()| self.call_back::<SIDE>(&side)))
+            .map(Some)
+    }
+
     fn start(self: &Arc<Self>, mut state: MutexGuard<'_, State>) {
-        if !state.running && state.can_go_on() {
-            state.running = true;
+        if state.can_go_on() && !mem::replace(&mut state.running, true) {
             drop(state);
             let line = Arc::clone(self);
             helpers::spawn(Box::new(move || line.run()));
         }
     }
 
-    fn run(&self) {
+    fn run(self: Arc<Self>) {
         let mut state = lock(&self.state);
         while state.can_go_on()
-            && let Some((job, event)) = state.jobs.pop_front()
+            && let Some((job, cue)) = state.jobs.pop_front()
         {
-            let status = if event.is_none() { state.arrived.pop_front() } else { None };
-            state.in_driver -= usize::from(status.is_some());
-            drop(state);
-            let waited = event.map_or(Ok(()), |event| event.synchronize());
-            job(status.map_or(waited, |status| check(status, "cuStreamAddCallback")));
+            let next = match cue {
+                Cue::Callback(from) => {
+                    let status = state.arrived[from].pop_front().expect("the line can go on");
+                    state.in_driver -= usize::from(from == DIRECT);
+                    drop(state);
+                    check(status, "cuStreamAddCallback").map(|()| None)
+                }
+                Cue::Event(event, side) => {
+                    drop(state);
+                    self.watch(event, side)
+                }
+            };
+            if let Ok(Some(cue)) = next {
+                state = lock(&self.state);
+                state.jobs.push_front((job, cue));
+                continue;
+            }
+            job(next.map(drop));
             state = lock(&self.state);
             state.finished += 1;
             self.job_finished.notify_all();
@@ -100,15 +138,18 @@ impl Line {
 
 impl State {
     fn can_go_on(&self) -> bool {
-        self.jobs.front().is_some_and(|(_, event)| event.is_some() || !self.arrived.is_empty())
+        match self.jobs.front() {
+            Some((_, Cue::Callback(from))) => !self.arrived[*from].is_empty(),
+            first => first.is_some(),
+        }
     }
 }
 
-unsafe extern "C" fn arrive(_: CUstream, status: CUresult, data: *mut c_void) {
-    // SAFETY: `add` gave up this reference, and this is the only call.
+unsafe extern "C" fn arrive<const FROM: usize>(_: CUstream, status: CUresult, data: *mut c_void) {
+    // SAFETY: `call_back` gave up this reference, and this is the only call.
     let line = unsafe { Arc::from_raw(data.cast_const().cast::<Line>()) };
     let mut state = lock(&line.state);
-    state.arrived.push_back(status);
+    state.arrived[FROM].push_back(status);
     line.start(state);
 }
 

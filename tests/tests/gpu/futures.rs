@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use cuda_safe::{DevicePtr, Result, Until};
+use cuda_safe::{DevicePtr, Result, Until, ValueOp};
 use cuda_tests::{STALL_MS, gpu, in_child, kernels, stall};
 
 use crate::{one, random_bytes};
@@ -76,16 +76,40 @@ fn hundreds_of_futures_can_be_pending_and_none_waits_for_a_later_one() -> Result
     let (early, late) = (gpu.ctx.new_event()?, gpu.ctx.new_event()?);
     gpu.a.record(&early)?;
     block_on(early.synchronize_async()).and(block_on(gpu.a.download_async(&x)))?;
-    // Leaves the driver a stream to spare.
-    drop(gpu.ctx.new_stream()?);
+    // Making a stream may wait for the device, so this leaves the driver some to spare.
+    drop([gpu.ctx.new_stream()?, gpu.ctx.new_stream()?]);
     gpu.a.wait_value(&gate, Until::AtLeast(1))?;
     let both =
         |_| gpu.a.record(&late).map(|()| (late.synchronize_async(), gpu.a.download_async(&x)));
-    let pending = (0..150).map(both).collect::<Result<Vec<_>>>()?;
+    let pending = (0..100).map(both).collect::<Result<Vec<_>>>()?;
     block_on(early.synchronize_async())?;
     gate.store(1);
     for (wait, download) in pending {
         assert_eq!(block_on(wait).and(block_on(download))?, [1]);
+    }
+    gpu.ctx.synchronize()
+}
+
+#[test]
+fn a_future_far_down_a_busy_stream_ends_with_its_own_work() -> Result<()> {
+    let gpu = gpu();
+    let (gate, progress) = (gpu.ctx.new_host_flag::<u32>()?, gpu.ctx.new_host_flag::<u32>()?);
+    block_on(gpu.a.download_async(&gpu.a.upload(&[1])?))?;
+    let step = |round: u32| {
+        gpu.a.batch_values(&[
+            ValueOp::wait(&gate, Until::AtLeast(round)),
+            ValueOp::write(&progress, round),
+        ])?;
+        Ok(gpu.a.synchronize_async())
+    };
+    for (future, round) in (1..=80).map(step).collect::<Result<Vec<_>>>()?.into_iter().zip(1..) {
+        // Gives one that ends too soon the time to.
+        std::thread::sleep(Duration::from_millis(1));
+        let mut future = pin!(future);
+        let early = future.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready();
+        gate.store(if early { 80 } else { round });
+        block_on(future)?;
+        assert_eq!(progress.load(), round);
     }
     gpu.ctx.synchronize()
 }

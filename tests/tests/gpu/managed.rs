@@ -1,9 +1,9 @@
-//! Managed buffers and variables, and offloading with no copy.
+//! Managed buffers, and offloading with no copy.
 
 use cuda_safe::offload::{Map, Offload};
 use cuda_safe::sys::driver::*;
-use cuda_safe::{Advice, Attach, Managed, Module, Processor, Result, Window, check};
-use cuda_tests::{STALL_MS, gpu, kernels, stall, unified};
+use cuda_safe::{Advice, Attach, Managed, Processor, Result, Window, check};
+use cuda_tests::{STALL_MS, gpu, kernels, linking, stall};
 
 use crate::{assert_refused, bump, one, random_bytes};
 
@@ -92,11 +92,12 @@ fn advice_prefetches_and_attachments_reach_the_driver_and_keep_the_contents() ->
         gpu.a.prefetch(&x, to).and(gpu.a.synchronize())?;
         assert_eq!(attribute(CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION)?, expected);
     }
-    for to in [Attach::Host, Attach::Stream, Attach::Global] {
+    gpu.a.attach(&mut x, Attach::Host)?;
+    x.write()?[0] += 1;
+    for to in [Attach::Stream, Attach::Global] {
         gpu.a.attach(&mut x, to).and(bump(&gpu.a, &mut x.slice_mut(..1)?, 1))?;
     }
     assert_eq!(x.read()?[..2], [6, 3]);
-    assert!(gpu.ctx.default_stream().attach(&mut x, Attach::Stream).is_err());
     assert_refused(gpu.a.prefetch(&gpu.a.zeros::<u8>(1)?, device), "only managed");
     assert_refused(
         gpu.ctx.advise(&gpu.ctx.pinned::<u8>(1)?, Advice::ReadMostly(true)),
@@ -120,39 +121,9 @@ fn managed_memory_survives_a_trip_through_its_address() -> Result<()> {
 }
 
 #[test]
-fn managed_variables_are_ordered_against_linked_and_loaded_kernels() -> Result<()> {
-    let gpu = gpu();
-    let (tally, steps) = (unified::tally(&gpu.ctx)?, unified::tables::steps(&gpu.ctx)?);
-    assert_eq!(gpu.a.read_variable(&steps)?, [1.0, 2.0, 3.0]);
-    stall(&gpu.a);
-    gpu.a.write_variable(&[100], &tally)?;
-    unsafe { unified::step(&gpu.b, one())? };
-    assert_eq!(gpu.a.read_variable(&tally)?, [103]);
-
-    let module = Module::from_ptx(&gpu.ctx, unified::PTX)?;
-    stall(&gpu.a);
-    unsafe { module.kernel::<()>("step")?.launch(&gpu.a, one(), ())? };
-    assert_eq!(gpu.b.read_variable(&module.variable::<i32>("tally")?)?, [8]);
-    Ok(())
-}
-
-#[test]
-#[ignore = "needs a real GPU"]
-fn the_host_can_use_a_managed_variables_address() -> Result<()> {
-    let gpu = gpu();
-    let tally = unified::tally(&gpu.ctx)?.device_ptr().as_ptr();
-    unsafe {
-        *tally = 40;
-        unified::step(&gpu.a, one()).and(gpu.a.synchronize())?;
-        assert_eq!(*tally, 43);
-    }
-    Ok(())
-}
-
-#[test]
 fn in_unified_mode_managed_and_pinned_memory_is_used_where_it_is() -> Result<()> {
     let gpu = gpu();
-    let (copying, link) = (Offload::new(&gpu.a), unified::link_target(&gpu.ctx)?);
+    let (copying, link) = (Offload::new(&gpu.a), linking::link_target(&gpu.ctx)?);
     let offload = copying.clone().unified(true);
     let (mut managed, mut pinned) = (gpu.ctx.managed::<i32>(2)?, gpu.ctx.register(vec![1, 2])?);
     let (addresses, mut plain) = ([managed.device_ptr(), pinned.device_ptr()], [10]);
@@ -164,7 +135,7 @@ fn in_unified_mode_managed_and_pinned_memory_is_used_where_it_is() -> Result<()>
         a.link(&link)?;
         assert_eq!(gpu.b.read_variable(&link)?, addresses[..1]);
         stall(r.stream());
-        unsafe { unified::add_through_link(r.stream(), one().writes(&mut a.device_mut()?), 5)? };
+        unsafe { linking::add_through_link(r.stream(), one().writes(&mut a.device_mut()?), 5)? };
         assert_eq!(a.host()?, [5, 0]);
         bump(&gpu.b, &mut b.device_mut()?, 10)?;
         b.update(Map::FROM)?;

@@ -5,7 +5,7 @@ use std::thread;
 
 use cuda_safe::offload::{Map, Offload};
 use cuda_safe::{Error, Result};
-use cuda_tests::{STALL_MS, gpu, kernels, stall, unified};
+use cuda_tests::{STALL_MS, gpu, kernels, linking, stall};
 
 use crate::{assert_refused, bump, one, random_bytes};
 
@@ -193,10 +193,10 @@ fn a_handle_outlives_the_deletion_of_its_entry() -> Result<()> {
 #[test]
 fn a_link_variable_points_at_the_mapped_copy_until_its_region_ends() -> Result<()> {
     let gpu = gpu();
-    let (offload, link) = (Offload::new(&gpu.a), unified::link_target(&gpu.ctx)?);
+    let (offload, link) = (Offload::new(&gpu.a), linking::link_target(&gpu.ctx)?);
     let (mut x, mut y) = ([1, 2], [30]);
     let add = |data: &mut cuda_safe::offload::Mapped<'_, i32>, amount| unsafe {
-        unified::add_through_link(&gpu.b, one().writes(&mut data.device_mut()?), amount)
+        linking::add_through_link(&gpu.b, one().writes(&mut data.device_mut()?), amount)
     };
     offload.region(|outer| {
         let mut x = outer.tofrom(&mut x)?;

@@ -107,7 +107,7 @@ fn futures_share_their_side_streams_and_make_no_call_while_they_wait() {
         let mut pending = Vec::new();
         let both = |_| s.record(&event).map(|()| (event.synchronize_async(), s.download_async(&x)));
         let calls = tally(machine, || pending.extend((0..50).map(both)));
-        assert!(calls.contains(&("cuStreamCreateWithPriority", 2)), "{calls:?}");
+        assert!(calls.contains(&("cuStreamCreateWithPriority", 3)), "{calls:?}");
         assert!(calls.contains(&("cuStreamAddCallback", 2 * 16)), "{calls:?}");
         assert_eq!(tally(machine, || std::thread::sleep(std::time::Duration::from_millis(50))), []);
         gate.store(1);

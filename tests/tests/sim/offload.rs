@@ -4,7 +4,7 @@ use cuda_safe::offload::{Map, Offload};
 use cuda_safe::sys::driver::CUDA_ERROR_UNKNOWN;
 use cuda_safe::{Advice, Context, Launch, Processor, Result, Route, Version};
 use cuda_sim::{Config, Machine};
-use cuda_tests::{kernels, unified};
+use cuda_tests::{kernels, linking};
 
 use crate::{on, one, tally};
 
@@ -66,14 +66,14 @@ fn data_that_is_present_or_unified_costs_no_copy() {
 fn with_pageable_access_a_region_lends_plain_memory_and_waits_for_every_use() {
     on(Config::new().pageable_access(true), |_, a, b| {
         let (offload, link) =
-            (Offload::new(a).unified(true), unified::link_target(a.context()).unwrap());
+            (Offload::new(a).unified(true), linking::link_target(a.context()).unwrap());
         let (mut x, constant) = ([1, 2], [3]);
         let address = x.as_ptr();
         let failed = offload.region(|r| unsafe {
             let mut x = r.to(&mut x)?;
             x.link(&link)?;
             assert_eq!(a.read_variable(&link)?[0].as_ptr().cast_const(), address);
-            unified::add_through_link(a, one().writes(&mut x.device_mut()?), 10)?;
+            linking::add_through_link(a, one().writes(&mut x.device_mut()?), 10)?;
             assert_eq!(x.host()?, [11, 2]);
             let mut last = x.slice_mut(1..)?;
             offload.region(|r| {

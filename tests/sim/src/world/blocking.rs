@@ -20,6 +20,9 @@ use crate::exec::{Device, Fault, Touch};
 /// Never returned to a program: the call lets go of the machine, and is made again.
 pub(crate) const BLOCKED: CUresult = CUresult(0x7fff_0b10);
 
+/// With this many pending on a stream, the driver makes whoever adds a callback wait.
+const MOST_CALLS: usize = 56;
+
 /// A write of a word, or a wait on one.
 #[derive(Clone, Copy)]
 pub(crate) struct ValueOp {
@@ -86,6 +89,14 @@ impl World {
 
     pub(crate) fn queue_callback(&mut self, what: &str, stream: Id, callback: Callback) -> Result {
         self.refuse_in_capture(stream, what)?;
+        let pending = self.streams[&stream].pending.iter();
+        let mut calls =
+            pending.rev().filter(|(_, work)| matches!(work, Work::Callback(_) | Work::HostFn(_)));
+        if let Some((oldest, _)) = calls.nth(MOST_CALLS - 1)
+            && !self.run(&Arc::new([(stream, oldest.tick)].into()))
+        {
+            return fail(BLOCKED, "");
+        }
         self.enqueue(stream, what, Work::Callback(callback));
         Ok(())
     }

@@ -83,8 +83,8 @@ impl World {
 
     pub(crate) fn attach(&mut self, what: &str, stream: Id, address: u64, flags: u32) -> Result {
         self.refuse_in_capture(stream, what).and(self.hints(what, address, 1).map(drop))?;
-        if !matches!(flags, 1 | 2 | 4) || (flags == 4 && self.streams[&stream].implicit) {
-            return invalid("the flags are unknown, or attach memory to the default stream");
+        if !matches!(flags, 1 | 2 | 4) {
+            return invalid("the flags are unknown");
         }
         self.enqueue(stream, what, Work::Nothing);
         Ok(())

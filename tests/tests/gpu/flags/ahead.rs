@@ -1,0 +1,80 @@
+//! Kernels and copies that must run while an earlier call is held up. compute-sanitizer stops them.
+
+use cuda_safe::{Result, Until, ValueOp};
+use cuda_tests::{STALL_MS, gpu, kernels};
+
+use super::{is_held, produce_and_consume};
+use crate::{bump, one};
+
+#[test]
+fn a_kernel_can_end_a_wait_and_the_host_can_watch_progress() -> Result<()> {
+    let gpu = gpu();
+    let (go, progress) = (gpu.ctx.new_host_flag::<u32>()?, gpu.ctx.new_host_flag::<u64>()?);
+    gpu.a
+        .batch_values(&[ValueOp::wait(&go, Until::Equal(5)), ValueOp::write(&progress, 1 << 40)])?;
+    let (held, before) = (is_held(&gpu.a), progress.load());
+    unsafe { kernels::set_flag(&gpu.b, one(), go.device_ptr(), 5)? };
+    gpu.ctx.synchronize()?;
+    assert_eq!((held?, before, progress.load()), (true, 0, 1 << 40));
+    Ok(())
+}
+
+#[test]
+fn a_consumer_that_is_queued_first_sees_its_producers_work() -> Result<()> {
+    produce_and_consume(true)
+}
+
+#[test]
+fn all_of_a_consumers_rounds_can_be_queued_before_the_first_of_its_producers() -> Result<()> {
+    let gpu = gpu();
+    let (full, empty) = (gpu.ctx.new_flag::<u32>()?, gpu.ctx.new_flag::<u64>()?);
+    let (mut slot, mut seen) = (gpu.a.zeros::<i32>(1)?, gpu.b.zeros::<i32>(20)?);
+    for (mut place, round) in seen.chunks_mut(1)?.zip(1..) {
+        gpu.b.wait_value(&full, Until::AtLeast(round))?;
+        gpu.b.copy(&slot, &mut place).and(gpu.b.write_value(&empty, round.into()))?;
+    }
+    for round in 0..20_u32 {
+        gpu.a.wait_value(&empty, Until::AtLeast(round.into()))?;
+        bump(&gpu.a, &mut slot, 3).and(gpu.a.write_value(&full, round + 1))?;
+    }
+    assert!(gpu.a.download(&seen)?.into_iter().eq((1..=20).map(|round| 3 * round)));
+    Ok(())
+}
+
+#[test]
+fn work_that_overtakes_a_consumer_is_finished_before_any_write_can_release_it() -> Result<()> {
+    let gpu = gpu();
+    let (ready, third) = (gpu.ctx.new_flag::<u32>()?, gpu.ctx.new_stream()?);
+    let (mut data, mut seen) = (gpu.a.zeros::<i32>(1)?, gpu.b.zeros::<i32>(1)?);
+    gpu.b.wait_value(&ready, Until::AtLeast(1)).and(gpu.b.copy(&data, &mut seen))?;
+    unsafe { kernels::delayed_store(&gpu.a, one(), &mut data, 5, STALL_MS)? };
+    third.write_value(&ready, 1)?;
+    assert_eq!(gpu.b.download(&seen)?, [5]);
+    Ok(())
+}
+
+#[test]
+fn a_buffer_dropped_behind_a_wait_is_freed_after_it_and_holds_up_nothing() -> Result<()> {
+    let gpu = gpu();
+    let ready = gpu.ctx.new_flag::<u32>()?;
+    let (mut data, mut seen) = (gpu.a.zeros::<i32>(256)?, gpu.b.zeros::<i32>(256)?);
+    gpu.b.wait_value(&ready, Until::AtLeast(1)).and(gpu.b.copy(&data, &mut seen))?;
+    gpu.a.fill(&mut data, 1)?;
+    drop(data);
+    let _in_its_place = gpu.a.upload(&[2; 256])?;
+    gpu.a.write_value(&ready, 1)?;
+    assert_eq!(gpu.b.download(&seen)?, [1; 256]);
+    Ok(())
+}
+
+#[test]
+fn nothing_overtakes_the_making_of_a_buffer() -> Result<()> {
+    let gpu = gpu();
+    let (ready, third) = (gpu.ctx.new_flag::<u32>()?, gpu.ctx.new_stream()?);
+    gpu.b.wait_value(&ready, Until::AtLeast(1))?;
+    let copy = gpu.a.upload(&gpu.b.upload(&[5])?)?;
+    let held = is_held(&gpu.a);
+    third.write_value(&ready, 1)?;
+    assert_eq!((held?, gpu.a.download(&copy)?), (true, vec![5]));
+    Ok(())
+}
