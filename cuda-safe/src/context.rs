@@ -8,7 +8,7 @@ use std::{fmt, mem, ptr};
 
 use cuda_sys::driver::{CUcontext, CUevent};
 
-use crate::callback::{Lines, Ticket, is_in_host_fn};
+use crate::callback::{Lines, Ticket, check_outside_host_fn};
 use crate::check::driver;
 use crate::copy::Mover;
 use crate::drop_hook::report;
@@ -37,6 +37,7 @@ pub(crate) struct Shared {
     primary: bool,
     pub(crate) has_pools: bool,
     pub(crate) live_streams: AtomicUsize,
+    pub(crate) default_stream: Mutex<Weak<crate::stream::Shared>>,
     pub(crate) spare_events: Mutex<Vec<Handle<CUevent>>>,
     pub(crate) shelf: Shelf,
     pub(crate) pools: Pools,
@@ -125,6 +126,7 @@ impl Context {
             primary,
             has_pools,
             live_streams: AtomicUsize::new(0),
+            default_stream: Mutex::default(),
             spare_events: Mutex::default(),
             shelf: Shelf::default(),
             pools: Pools::default(),
@@ -272,9 +274,7 @@ impl Shared {
     #[inline]
     #[track_caller]
     fn enter(&self) -> Result<bool> {
-        if is_in_host_fn() {
-            return Err(Error::invalid("a host function cannot call CUDA; a callback can"));
-        }
+        check_outside_host_fn()?;
         // Other code may change the current context at any time, so it is never cached.
         let mut current = ptr::null_mut();
         // SAFETY: `current` is a valid output, and `self` keeps its own handle live.

@@ -10,7 +10,7 @@ use cuda_sys::driver::{CU_EVENT_BLOCKING_SYNC, CU_EVENT_DISABLE_TIMING, CUevent,
 use crate::callback::Recording;
 use crate::check::{driver, ready};
 use crate::drop_hook::report;
-use crate::order::{Capture, Marker};
+use crate::order::{Capture, Held, Marker};
 use crate::ownership::{Handle, Ownership};
 use crate::{Context, Error, Result, Stream, lock};
 
@@ -23,6 +23,8 @@ pub struct Event {
     /// A capture never gets the handle, through which it could draw in other streams.
     captured: Mutex<Option<(Weak<Capture>, Marker)>>,
     pub(crate) recording: Mutex<Recording>,
+    /// Present if it was recorded behind a wait on a flag.
+    held: Mutex<Option<Held>>,
     ownership: Ownership,
     ctx: Context,
 }
@@ -89,6 +91,7 @@ impl Stream {
     #[doc(alias("cuEventRecord", "cudaEventRecord", "hipEventRecord"))]
     #[track_caller]
     pub fn record(&self, event: &Event) -> Result<()> {
+        let mut held = self.held()?;
         self.submit([], &[], || {
             *lock(&event.captured) = match &self.0.capture {
                 Some(capture) => Some((Arc::downgrade(capture), Marker::record(self)?)),
@@ -97,6 +100,7 @@ impl Stream {
                     .map(|()| None)?,
             };
             *lock(&event.recording) = Recording::new(self);
+            *lock(&event.held) = held.take();
             Ok(())
         })
     }
@@ -106,6 +110,9 @@ impl Stream {
     #[doc(alias("cuStreamWaitEvent", "cudaStreamWaitEvent", "hipStreamWaitEvent"))]
     #[track_caller]
     pub fn wait(&self, event: &Event) -> Result<()> {
+        // First, so that the stream's earlier work gets its event before anything holds that up.
+        let held = lock(&event.held).clone();
+        self.follow(held.filter(|_| !self.is_capturing()))?;
         self.submit([], &[], || match (&self.0.capture, &*lock(&event.captured)) {
             // SAFETY: both handles are live.
             (None, None) => unsafe { driver!(cuStreamWaitEvent(self.as_raw(), event.as_raw(), 0)) },
@@ -125,8 +132,8 @@ impl Event {
         if raw.is_null() {
             return Err(Error::invalid("the event handle is null"));
         }
-        let (captured, recording) = Default::default();
-        Ok(Self { raw: Handle(raw), captured, recording, ownership, ctx: ctx.clone() })
+        let (captured, recording, held) = Default::default();
+        Ok(Self { raw: Handle(raw), captured, recording, held, ownership, ctx: ctx.clone() })
     }
 
     /// The context that it belongs to.

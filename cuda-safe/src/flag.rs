@@ -66,7 +66,7 @@ words!(u32, u64);
 /// # Ok::<(), cuda_safe::Error>(())
 /// ```
 ///
-/// Dropping it while a stream still waits for a value that was never written ends that wait, and
+/// Dropping it while a stream still waits for a value above its last ends that wait, and
 /// tells the [drop hook](crate::set_drop_hook).
 pub struct Flag<T: Word>(Storage<T>);
 
@@ -158,6 +158,7 @@ impl<T: Word> Drop for Flag<T> {
                 "a stream waits for {value}, which was never written"
             ))));
         }
+        counter.tidy();
     }
 }
 
@@ -234,6 +235,17 @@ impl<'a> ValueOp<'a> {
         Ok(())
     }
 
+    /// What it writes to a counter.
+    fn rise(&self) -> Option<(&'a Arc<Counter>, u64)> {
+        self.counter.filter(|_| self.wait.is_none()).map(|counter| (counter, self.value))
+    }
+
+    /// What it will be held up by: its value, or for a write the write before.
+    fn hold(&self) -> Option<Hold> {
+        let counter = self.counter?;
+        if self.wait.is_some() { Hold::new(counter, self.value) } else { counter.last_hold() }
+    }
+
     fn describe(&self) -> CUstreamBatchMemOpParams {
         let mut op = CUstreamBatchMemOpParams::default();
         let wide = self.region.bytes == 8;
@@ -253,6 +265,8 @@ impl<'a> ValueOp<'a> {
 
 impl Stream {
     /// Queues setting a flag, once the earlier work has run and can be seen.
+    ///
+    /// It fails if this stream is held up by a wait on the same [`Flag`], which could never end.
     #[doc(alias("cuStreamWriteValue32", "cuStreamWriteValue64"))]
     #[doc(alias("hipStreamWriteValue32", "hipStreamWriteValue64"))]
     #[track_caller]
@@ -281,46 +295,57 @@ impl Stream {
         }
         for ops in ops.chunks(MOST_OPS) {
             // As reads, which never wait for each other, they only keep the memory alive.
-            let accesses: Vec<_> = ops.iter().filter_map(|op| op.region.access(false)).collect();
-            let (mut waits, mut queue) =
-                (ops.iter().filter(|op| op.wait.is_some()).peekable(), || self.queue_values(ops));
-            if waits.peek().is_none() {
+            let mut accesses: Vec<_> =
+                ops.iter().filter_map(|op| op.region.access(false)).collect();
+            let before = self.holds();
+            let own: Vec<Option<Hold>> = ops.iter().map(ValueOp::hold).collect();
+            let mut queue = || self.queue_values(ops, &before, &own);
+            if ops.iter().all(|op| op.wait.is_none()) && own.iter().all(Option::is_none) {
                 self.submit([], &accesses, queue)?;
                 continue;
             }
-            let holds = waits.filter_map(|op| Hold::new(op.counter?, op.value)).collect();
-            self.context().scope(|| self.submit_waiting(accesses, holds, &mut queue))?;
+            let holds = own.iter().flatten().cloned().collect();
+            self.context().scope(|| self.submit_waiting(&mut accesses, holds, &mut queue))?;
         }
         Ok(())
     }
 
-    fn queue_values(&self, ops: &[ValueOp<'_>]) -> Result<()> {
-        let rises: Vec<(&Arc<Counter>, u64)> = ops
-            .iter()
-            .filter(|op| op.wait.is_none())
-            .filter_map(|op| Some((op.counter?, op.value)))
-            .collect();
+    /// `before` holds up all the steps, and each of `own` its step and the later ones.
+    fn queue_values(
+        &self,
+        ops: &[ValueOp<'_>],
+        before: &[Hold],
+        own: &[Option<Hold>],
+    ) -> Result<()> {
         let mut described: Vec<_> = ops.iter().map(ValueOp::describe).collect();
         let (count, list) = (ops.len() as _, described.as_mut_ptr());
         // SAFETY: the list is that long, and each address is a tracked word.
         let queue = || unsafe { driver!(cuStreamBatchMemOp(self.as_raw(), count, list, 0)) };
-        if rises.is_empty() {
+        if ops.iter().all(|op| op.rise().is_none()) {
             return queue();
         }
 
-        let still = Standstill::new();
-        for (index, (counter, value)) in rises.iter().enumerate() {
-            let earlier = rises[..index].iter().rfind(|(other, _)| Arc::ptr_eq(other, counter));
-            counter.check_rise(&still, earlier.map_or(0, |(_, value)| *value), *value)?;
+        let (still, mut holds) = (Standstill::new(), before.to_vec());
+        let mut rises: Vec<(&Arc<Counter>, u64, Vec<Hold>)> = Vec::new();
+        for (op, hold) in ops.iter().zip(own) {
+            let is_ended = |hold: &&Hold| {
+                rises.iter().any(|(counter, value, _)| hold.is_ended_by(counter, *value))
+            };
+            holds.extend(hold.iter().filter(|hold| !is_ended(hold)).cloned());
+            let Some((counter, value)) = op.rise() else { continue };
+            let floor = rises.iter().rfind(|(other, ..)| Arc::ptr_eq(other, counter));
+            let values = [floor.map_or(0, |(_, value, _)| *value), value];
+            rises.push((counter, value, counter.check_write(&still, values, &holds)?));
         }
         rises
             .iter()
-            .try_for_each(|(counter, value)| counter.prepare_write(&still, self, *value))?;
+            .try_for_each(|(counter, value, _)| counter.prepare_write(&still, self, *value))?;
         queue()?;
         let after = Marker::record(self);
-        rises
-            .iter()
-            .for_each(|(counter, value)| counter.note_write(&still, *value, after.as_ref().ok()));
+        for (counter, value, holds) in rises {
+            counter.note_write(&still, value, holds, after.as_ref().ok());
+            counter.tidy();
+        }
         after.map(drop)
     }
 }

@@ -54,12 +54,12 @@ impl<'a> Foreign<'a> {
     /// with its context current.
     ///
     /// The stream and the memory are locked meanwhile, so `f` should only queue its work: a call
-    /// of this crate on them would never return.
+    /// of this crate on them may never return. It may drop other buffers.
     #[track_caller]
     pub fn run<R>(self, f: impl FnOnce(CUstream) -> R) -> Result<R> {
         let (mut f, mut outcome) = (Some(f), None);
         // The panic waits until the ordering state is whole again.
-        self.stream.submit([], &self.accesses, || {
+        self.stream.submit_foreign(self.accesses, &mut || {
             outcome = f.take().map(|f| catch_unwind(AssertUnwindSafe(|| f(self.stream.as_raw()))));
             Ok(())
         })?;

@@ -7,7 +7,7 @@ use std::sync::{Condvar, Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use crate::lock;
+use crate::{Error, Result, lock};
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(5);
 
@@ -39,8 +39,12 @@ pub(super) fn is_helper() -> bool {
 }
 
 #[inline]
-pub(crate) fn is_in_host_fn() -> bool {
-    ROLE.get() == Role::HostFn
+#[track_caller]
+pub(crate) fn check_outside_host_fn() -> Result<()> {
+    if ROLE.get() == Role::HostFn {
+        return Err(Error::invalid("a host function cannot call CUDA; a callback can"));
+    }
+    Ok(())
 }
 
 /// Runs `f`, which must not panic, as a host function.

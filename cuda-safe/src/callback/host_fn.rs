@@ -9,6 +9,7 @@ use std::{mem, slice};
 
 use super::{guarded, helpers};
 use crate::check::driver;
+use crate::drop_hook::report;
 use crate::order::{Access, Keepsake};
 use crate::ownership::Handle;
 use crate::{MemoryMut, Result, Stream, lock};
@@ -71,9 +72,13 @@ impl Stream {
             return queue();
         }
         let queued = queue();
-        // They are leaked unless the callback runs.
+        // They are leaked unless the work is seen to have run, or never will.
         let kept = ManuallyDrop::new(keepsakes.to_vec());
-        queued.and(self.add_callback(move |_| drop(ManuallyDrop::into_inner(kept))))
+        let release = move |outcome: Result<()>| match outcome {
+            Err(error) if !error.is_fatal() => report(Err(error)),
+            _ => drop(ManuallyDrop::into_inner(kept)),
+        };
+        queued.and(self.add_callback(release))
     }
 }
 

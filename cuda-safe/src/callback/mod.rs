@@ -12,7 +12,7 @@ use std::panic::{AssertUnwindSafe, Location, catch_unwind};
 
 pub use self::future::Pending;
 pub(crate) use self::future::{Recording, Sides};
-pub(crate) use self::helpers::is_in_host_fn;
+pub(crate) use self::helpers::check_outside_host_fn;
 pub(crate) use self::line::{Line, Lines, Ticket};
 use crate::drop_hook::report;
 use crate::{Error, Result, Stream};
@@ -24,6 +24,7 @@ impl Stream {
     /// A stream's callbacks run one at a time and in order, and [`synchronize`](Self::synchronize)
     /// waits for them. Later GPU work does not, so `f` may own buffers, read them and make any
     /// call. For a step that the GPU waits for, use [`launch_host`](Self::launch_host).
+    /// A `synchronize` inside a callback waits for the GPU, and for no callback.
     /// A panic in `f` is caught, and goes to the [drop hook](crate::set_drop_hook).
     ///
     /// ```

@@ -91,7 +91,7 @@ impl Stream {
         let branch = ctx.create_stream(StreamOptions::new(), self.0.capture.clone())?;
         ctx.scope(|| match &self.0.capture {
             Some(capture) => capture.fork(self, &branch),
-            None => Marker::record(self)?.hold(&branch),
+            None => Marker::record(self)?.hold(&branch).and_then(|()| branch.follow(self.held()?)),
         })?;
         Ok(branch)
     }

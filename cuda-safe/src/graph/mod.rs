@@ -22,7 +22,7 @@ use self::nodes::Step;
 pub(crate) use self::open::Activity;
 use self::template::Template;
 use crate::check::driver;
-use crate::order::Footprint;
+use crate::order::{Footprint, Hold};
 use crate::ownership::Ownership;
 use crate::{Context, Error, Refused, Result, Stream, compat, lock};
 
@@ -47,6 +47,8 @@ pub struct Graph {
 #[derive(Default)]
 struct State {
     executable: Option<Executable>,
+    /// The stream of its last launch, and what held that up.
+    last: (u64, Vec<Hold>),
     /// The template has changed since the executable was made from it.
     stale: bool,
     /// An edit failed half-way.
@@ -181,8 +183,7 @@ impl State {
 }
 
 impl Stream {
-    /// Queues all of a graph's work, after whatever that would race. Replays of one graph never
-    /// overlap. Inside a capture, it adds a copy of the graph as a child.
+    /// Queues all of a graph's work, after whatever that would race. Inside a capture, it adds a copy of the graph as a child.
     ///
     /// It fails, and queues nothing, while the host holds a [guard](crate::Pinned::read) on pinned
     /// memory that the graph would race.
@@ -197,6 +198,10 @@ impl Stream {
             let executable = if self.is_capturing() {
                 state.check().map(|()| None)?
             } else {
+                // The driver would make this launch wait for the last, which it may have to overtake.
+                if state.last.0 != self.0.number && state.last.1.iter().any(Hold::is_closed) {
+                    state.executable = None;
+                }
                 Some(state.ready(&graph.template)?.as_raw())
             };
             // SAFETY: the graph is locked, and all that it uses is ordered and kept alive.
@@ -206,7 +211,11 @@ impl Stream {
                     None => compat::capture_child(raw, graph.as_raw()),
                 }
             };
-            self.keeping(&graph.footprint.keepsakes, || graph.footprint.submit(self, &queue))
+            self.keeping(&graph.footprint.keepsakes, || graph.footprint.submit(self, &queue))?;
+            if executable.is_some() {
+                state.last = (self.0.number, self.holds());
+            }
+            Ok(())
         })
     }
 }

@@ -9,6 +9,7 @@ use cuda_sys::driver::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUde
 
 use super::pools::RawPool;
 use super::registered::Holder;
+use crate::callback::check_outside_host_fn;
 use crate::check::driver;
 use crate::drop_hook::report;
 use crate::order::{Access, Loan, Loans, Tracked, Tracker};
@@ -195,6 +196,7 @@ impl Tracked for Allocation {
     }
 
     #[cfg(feature = "offload")]
+    #[inline]
     fn is_borrowed(&self) -> bool {
         matches!(self.kind, Kind::Plain)
     }
@@ -304,19 +306,22 @@ impl<'a> Region<'a> {
 
     #[inline]
     pub(crate) fn access(self, write: bool) -> Option<Access<'a>> {
+        let borrowed = self.allocation.is_borrowed();
         (self.bytes > 0).then(|| Access {
             tracker: &self.allocation.tracker,
             start: self.offset,
             end: self.offset + self.bytes,
             write,
-            home: (!self.is_seen_by_host()).then_some(self.context()),
-            open_to_peers: true,
+            // A fault in one context would hide another's use of memory that cannot be leaked.
+            home: (!self.is_seen_by_host() || borrowed).then_some(self.context()),
+            open_to_peers: !borrowed,
         })
     }
 
     /// Blocks until the host may read, or write, these bytes, and keeps graphs off them meanwhile.
     #[track_caller]
     pub(crate) fn lend(self, write: bool) -> Result<Option<Loan<'a>>> {
+        check_outside_host_fn()?;
         match self.access(write) {
             Some(access) => self.allocation.loans.lend(&access).map(Some),
             None => Ok(None),

@@ -1,7 +1,7 @@
 //! A stream's work, cut at each wait for a value.
 //!
 //! Whatever comes after such a wait may be held up for good, so an event recorded there cannot
-//! stand for earlier work. Each *leg* therefore gets an event at its end, and allocations remember
+//! stand for earlier work. So may whatever follows work that is held up. Each *leg* therefore gets an event at its end, and allocations remember
 //! legs, not streams. Most streams have only one.
 
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -24,19 +24,26 @@ pub(super) struct Span {
     /// Never used again, on any stream.
     number: u64,
     end: OnceLock<Marker>,
-    /// The waits before it that no write had been queued for when it began. Oldest first.
+    /// The waits that held it up when it began, its stream's own or not. One for each counter.
     holds: Vec<Hold>,
 }
 
 impl Span {
-    fn new(holds: Vec<Hold>) -> Arc<Self> {
+    fn new(all: impl IntoIterator<Item = Hold>) -> Arc<Self> {
         static MADE: AtomicU64 = AtomicU64::new(0);
+        let mut holds: Vec<Hold> = Vec::new();
+        for hold in all {
+            if !holds.iter().any(|known| hold.is_implied_by(known)) {
+                holds.retain(|known| !known.is_implied_by(&hold));
+                holds.push(hold);
+            }
+        }
         Arc::new(Self { number: MADE.fetch_add(1, Ordering::Relaxed), end: OnceLock::new(), holds })
     }
 
-    /// The latest wait that is sure to hold it up until a write is queued.
-    fn hold(&self) -> Option<&Hold> {
-        self.holds.iter().rfind(|hold| hold.is_closed())
+    /// The waits that are sure to hold it up until a write is queued.
+    fn holds(&self) -> impl Iterator<Item = &Hold> {
+        self.holds.iter().filter(|hold| hold.is_closed())
     }
 }
 
@@ -54,7 +61,7 @@ impl Legs {
     }
 
     pub(super) fn is_held(&self) -> bool {
-        self.current().hold().is_some()
+        self.current().holds().next().is_some()
     }
 }
 
@@ -79,8 +86,12 @@ impl Leg {
         Arc::ptr_eq(&self.span, span)
     }
 
-    pub(super) fn hold(&self) -> Option<&Hold> {
-        self.span.hold()
+    pub(super) fn holds(&self) -> impl Iterator<Item = &Hold> {
+        self.span.holds()
+    }
+
+    pub(super) fn knows_of(&self, hold: &Hold) -> bool {
+        self.span.holds.iter().any(|known| hold.is_implied_by(known))
     }
 
     /// Stands for all of its work so far, and for nothing after its end.
@@ -111,32 +122,63 @@ impl Lane for Leg {
     }
 
     fn is_held(&self) -> bool {
-        self.hold().is_some()
+        self.holds().next().is_some()
     }
 }
 
+/// A point in a stream that is held up, for others to wait for.
+#[derive(Clone)]
+pub(crate) struct Held(Marker, Vec<Hold>);
+
 impl Stream {
-    /// As [`submit`](Self::submit), for work that waits for values and so starts a new leg.
+    /// What holds up its next work. It must not be called inside [`submit`](Self::submit).
+    pub(crate) fn holds(&self) -> Vec<Hold> {
+        self.0.legs.current().holds().cloned().collect()
+    }
+
+    /// Its present point, if that is held up.
+    #[track_caller]
+    pub(crate) fn held(&self) -> Result<Option<Held>> {
+        let holds = self.holds();
+        if holds.is_empty() {
+            Ok(None)
+        } else {
+            self.context().scope(|| Ok(Some(Held(Marker::record(self)?, holds))))
+        }
+    }
+
+    /// Waits for that point, and so is held up too.
+    #[track_caller]
+    pub(crate) fn follow(&self, held: Option<Held>) -> Result<()> {
+        let Some(Held(marker, holds)) = held else { return Ok(()) };
+        self.context().scope(|| self.submit_waiting(&mut [], holds, &mut || marker.hold(self)))
+    }
+
+    /// As [`submit`](Self::submit), for work that will be behind `holds`, and so starts a new leg.
     pub(crate) fn submit_waiting(
         &self,
-        accesses: Vec<Access<'_>>,
-        holds: Vec<Hold>,
+        accesses: &mut [Access<'_>],
+        mut holds: Vec<Hold>,
         queue: &mut dyn FnMut() -> Result<()>,
     ) -> Result<()> {
         let legs = &self.0.legs;
         let mut current = legs.current.write().unwrap_or_else(PoisonError::into_inner);
-        let earlier = || current.holds.iter().filter(|hold| hold.is_closed()).cloned();
-        // The holds are true only once the waits have been queued.
-        let [without, with] =
-            [Span::new(earlier().collect()), Span::new(earlier().chain(holds).collect())];
-
+        // The new holds are true only once their waits have been queued.
+        let without = Span::new(current.holds().cloned());
         legs.number.store(without.number, Ordering::Relaxed);
         drop(self.0.gate.write());
-        let ended = Marker::record(self).map(|end| _ = current.end.set(end));
-        let queued =
-            ended.and_then(|()| self.submit_unsettled(&Leg::new(self, &with), accesses, queue));
-        *current = if queued.is_ok() { with } else { without };
+        let begun = Marker::record(self).and_then(|end| {
+            _ = current.end.set(end);
+            loop {
+                let with = Span::new(without.holds.iter().chain(&holds).cloned());
+                match self.submit_unsettled(&Leg::new(self, &with), accesses, false, queue)? {
+                    Some(more) => holds.extend(more),
+                    None => return Ok(with),
+                }
+            }
+        });
+        *current = begun.as_ref().map_or(without, Arc::clone);
         legs.number.store(current.number, Ordering::Relaxed);
-        queued
+        begun.map(drop)
     }
 }

@@ -22,7 +22,7 @@ pub(crate) use self::capture::Capture;
 pub(crate) use self::counter::{Counter, Hold, Standstill};
 pub(crate) use self::footprint::{Footprint, Keepsake};
 use self::leg::Leg;
-pub(crate) use self::leg::Legs;
+pub(crate) use self::leg::{Held, Legs};
 pub(crate) use self::loans::{Loan, Loans};
 pub(crate) use self::marker::{Marker, create_event};
 pub(crate) use self::tracker::{Tracked, Tracker, share};

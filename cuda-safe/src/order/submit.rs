@@ -45,8 +45,39 @@ impl Stream {
                     return queue();
                 }
             }
-            self.submit_unsettled(&Leg::new(self, &span), all(), &mut queue)
+            drop(span);
+            self.submit_slowly(all(), true, &mut queue)
         })
+    }
+
+    /// As [`submit`](Self::submit), for a `queue` that may drop other memory, which takes the gate.
+    #[track_caller]
+    pub(crate) fn submit_foreign(
+        &self,
+        accesses: Vec<Access<'_>>,
+        queue: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<()> {
+        self.context().scope(|| match &self.0.capture {
+            Some(capture) => capture.submit(self, accesses, queue),
+            None => self.submit_slowly(accesses, false, queue),
+        })
+    }
+
+    #[inline(never)]
+    fn submit_slowly(
+        &self,
+        mut accesses: Vec<Access<'_>>,
+        shortcuts: bool,
+        queue: &mut dyn FnMut() -> Result<()>,
+    ) -> Result<()> {
+        let span = self.0.legs.current();
+        let Some(holds) =
+            self.submit_unsettled(&Leg::new(self, &span), &mut accesses, shortcuts, queue)?
+        else {
+            return Ok(());
+        };
+        drop(span);
+        self.submit_waiting(&mut accesses, holds, queue)
     }
 
     /// For when there is no shortcut, but still nothing to wait for or to note. The locks are
@@ -66,28 +97,30 @@ impl Stream {
         })
     }
 
-    #[inline(never)]
+    /// If the work would be behind holds that `leg` lacks, it returns those and queues nothing.
     pub(super) fn submit_unsettled(
         &self,
         leg: &Leg,
-        mut accesses: Vec<Access<'_>>,
+        accesses: &mut [Access<'_>],
+        shortcuts: bool,
         queue: &mut dyn FnMut() -> Result<()>,
-    ) -> Result<()> {
-        check_reach(self, &accesses)?;
+    ) -> Result<Option<Vec<Hold>>> {
+        check_reach(self, accesses)?;
         // Each lock once, in address order.
         accesses.sort_by_key(|access| ptr::from_ref(access.tracker));
         let groups = || accesses.chunk_by(|a, b| ptr::eq(a.tracker, b.tracker));
         let is_quick = |group: &&[Access<'_>]| group.iter().all(|access| access.has_shortcut(self));
 
         // A graph may use hundreds of allocations, of which one has changed hands.
-        let (quick, slow): (Vec<_>, Vec<_>) = groups().partition(is_quick);
-        let locked = lock_all(slow);
-        if let Ok(_gate) = self.0.gate.try_read()
-            && quick.iter().all(is_quick)
-        {
-            return self.submit_locked(leg, locked, queue);
+        if shortcuts {
+            let (quick, slow): (Vec<_>, Vec<_>) = groups().partition(is_quick);
+            let locked = lock_all(slow);
+            if let Ok(_gate) = self.0.gate.try_read()
+                && quick.iter().all(is_quick)
+            {
+                return self.submit_locked(leg, locked, queue);
+            }
         }
-        drop(locked);
         self.submit_locked(leg, lock_all(groups().collect()), queue)
     }
 
@@ -96,11 +129,25 @@ impl Stream {
         leg: &Leg,
         mut locked: Vec<Group<'_, '_>>,
         queue: &mut dyn FnMut() -> Result<()>,
-    ) -> Result<()> {
+    ) -> Result<Option<Vec<Hold>>> {
         // A hold only ever opens, so a first look without the lock misses nothing.
-        let standstill =
-            (!leg.is_held() && !overtaken(leg, &locked).is_empty()).then(Standstill::new);
-        let holds = if standstill.is_some() { overtaken(leg, &locked) } else { Vec::new() };
+        let standstill = (!in_the_way(leg, &locked).is_empty()).then(Standstill::new);
+        let mut holds = Vec::new();
+        if standstill.is_some() {
+            // What is held up itself keeps the order of the calls.
+            let (is_held, mut inherited) = (leg.is_held(), Vec::new());
+            for (hold, can_be_overtaken) in in_the_way(leg, &locked) {
+                if can_be_overtaken && !is_held {
+                    holds.push(hold);
+                } else if !leg.knows_of(&hold) {
+                    inherited.push(hold);
+                }
+            }
+            if !inherited.is_empty() {
+                return Ok(Some(inherited));
+            }
+        }
+        let standstill = standstill.filter(|_| !holds.is_empty());
         let overtaking = !holds.is_empty();
 
         let (mut recorded, mut held) = (Vec::new(), Vec::new());
@@ -126,7 +173,7 @@ impl Stream {
                 holds.iter().for_each(|hold| hold.follow(standstill, self, &marker));
             }
         }
-        queued
+        queued.map(|()| None)
     }
 }
 
@@ -134,15 +181,16 @@ fn lock_all<'a, 'b>(groups: Vec<&'b [Access<'a>]>) -> Vec<Group<'a, 'b>> {
     groups.into_iter().map(|group| (group[0].tracker.lock(), group)).collect()
 }
 
-/// The waits that hold up uses which these accesses would race.
-fn overtaken(leg: &Leg, locked: &[Group<'_, '_>]) -> Vec<Hold> {
+/// The waits that hold up uses which these accesses would race, and whether that use can be overtaken.
+fn in_the_way(leg: &Leg, locked: &[Group<'_, '_>]) -> Vec<(Hold, bool)> {
     let mut holds = Vec::new();
     for (uses, group) in locked {
         for access in *group {
-            let range = access.range();
-            let held =
-                uses.conflicts(Some(leg), &range, access.write).filter(|u| u.can_be_overtaken());
-            holds.extend(held.filter_map(|earlier| earlier.stream.hold()).cloned());
+            for earlier in uses.conflicts(Some(leg), &access.range(), access.write) {
+                holds.extend(
+                    earlier.stream.holds().map(|hold| (hold.clone(), earlier.can_be_overtaken())),
+                );
+            }
         }
     }
     holds

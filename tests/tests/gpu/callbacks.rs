@@ -46,6 +46,18 @@ fn a_callback_may_own_buffers_and_wait_for_its_own_stream_which_nobody_else_hold
 }
 
 #[test]
+fn every_handle_to_the_default_stream_waits_for_its_callbacks() -> Result<()> {
+    let (gpu, (said, heard)) = (gpu(), mpsc::channel());
+    gpu.ctx.default_stream().add_callback(move |_| {
+        std::thread::sleep(Duration::from_millis(50));
+        said.send(()).unwrap();
+    })?;
+    gpu.ctx.default_stream().synchronize()?;
+    assert_eq!(heard.try_recv(), Ok(()));
+    gpu.ctx.synchronize()
+}
+
+#[test]
 fn a_slow_callback_holds_up_no_other_stream() -> Result<()> {
     let gpu = gpu();
     let ((release, released), (said, heard)) = (mpsc::channel(), mpsc::channel());
@@ -77,7 +89,10 @@ fn later_work_waits_for_a_host_function_and_sees_what_it_wrote() -> Result<()> {
 fn a_host_function_cannot_call_cuda_but_may_own_buffers() -> Result<()> {
     let gpu = gpu();
     let (stream, x, (said, heard)) = (gpu.a.clone(), gpu.a.upload(&[1])?, mpsc::channel());
-    gpu.a.launch_host(move || said.send(stream.download(&x)).unwrap())?;
+    let pinned = gpu.ctx.pinned::<i32>(1)?;
+    gpu.a.launch_host(move || {
+        said.send(pinned.read().map(drop).or(stream.download(&x).map(drop))).unwrap()
+    })?;
     gpu.a.synchronize()?;
     assert!(heard.recv().unwrap().unwrap_err().to_string().contains("cannot call CUDA"));
     assert_eq!(heard.try_recv().unwrap_err(), mpsc::TryRecvError::Disconnected);

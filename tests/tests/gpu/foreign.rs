@@ -30,6 +30,13 @@ fn foreign_work_is_ordered_captured_and_kept_alive() -> Result<()> {
 }
 
 #[test]
+fn foreign_work_may_drop_a_buffer_of_its_stream() -> Result<()> {
+    let gpu = gpu();
+    let (mut x, workspace) = (gpu.a.zeros::<u8>(1)?, gpu.a.zeros::<u8>(1)?);
+    gpu.a.foreign().writes(&mut x).run(|_| cuda_safe::close(workspace))?
+}
+
+#[test]
 fn foreign_code_that_spoils_a_capture_gives_an_error_and_leaves_the_rest_usable() -> Result<()> {
     let gpu = gpu();
     let mut x = gpu.a.upload(&[1])?;

@@ -1,7 +1,10 @@
 //! Copies of every kind, and graphs, with each of their calls failing in turn.
 
+use std::sync::mpsc;
+use std::time::Duration;
+
 use cuda_safe::sys::driver::{CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_UNKNOWN};
-use cuda_safe::{Context, MemoryMut, Result, Route, Stream, Version, ViewMut, Window};
+use cuda_safe::{Context, MemoryMut, Result, Route, Stream, Until, Version, ViewMut, Window};
 use cuda_sim::{Config, Machine};
 
 use crate::on;
@@ -186,5 +189,26 @@ fn a_capture_that_lost_an_event_gives_no_graph_even_if_the_error_is_ignored() {
             branch.fill(&mut x, 2)
         });
         assert!(outcome.unwrap_err().to_string().contains("spoiled"));
+    });
+}
+
+#[test]
+fn a_host_function_that_cannot_be_shown_to_have_run_is_kept() {
+    on(Config::new(), |machine, a, _| {
+        let (gate, (said, heard)) = (a.context().new_host_flag::<u32>().unwrap(), mpsc::channel());
+        a.wait_value(&gate, Until::AtLeast(1)).unwrap();
+        // From here on, callbacks go by events.
+        (0..16).for_each(|_| a.add_callback(drop).unwrap());
+        a.wait_value(&gate, Until::AtLeast(2)).unwrap();
+        a.launch_host(move || said.send(()).unwrap()).unwrap();
+        machine.fail_call_to("cuEventQuery", 1, CUDA_ERROR_UNKNOWN);
+        gate.store(1);
+        assert_eq!(
+            heard.recv_timeout(Duration::from_millis(300)),
+            Err(mpsc::RecvTimeoutError::Timeout)
+        );
+        gate.store(2);
+        a.synchronize().unwrap();
+        assert_eq!(heard.try_recv(), Ok(()));
     });
 }

@@ -81,6 +81,9 @@ fn with_pageable_access_a_region_lends_plain_memory_and_waits_for_every_use() {
             })?;
             assert_eq!(x.host_mut()?[1], 5);
 
+            let elsewhere = a.context().device().new_context()?.new_stream()?;
+            let foreign = kernels::delayed_store(&elsewhere, one(), &mut x.device_mut()?, 9, 0);
+            assert!(foreign.unwrap_err().to_string().contains("another context"));
             let captured = a
                 .context()
                 .capture(|s| kernels::delayed_store(s, one(), &mut x.device_mut()?, 9, 0));

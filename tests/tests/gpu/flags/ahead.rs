@@ -1,6 +1,6 @@
 //! Kernels and copies that must run while an earlier call is held up. compute-sanitizer stops them.
 
-use cuda_safe::{Result, Until, ValueOp};
+use cuda_safe::{Result, Stream, Until, ValueOp};
 use cuda_tests::{STALL_MS, gpu, kernels};
 
 use super::{is_held, produce_and_consume};
@@ -76,5 +76,67 @@ fn nothing_overtakes_the_making_of_a_buffer() -> Result<()> {
     let held = is_held(&gpu.a);
     third.write_value(&ready, 1)?;
     assert_eq!((held?, gpu.a.download(&copy)?), (true, vec![5]));
+    Ok(())
+}
+
+/// `link` must hold its second stream until its first has got that far.
+fn three_stages(link: impl Fn(&Stream, &Stream) -> Result<Stream>) -> Result<()> {
+    let gpu = gpu();
+    let (ready, last) = (gpu.ctx.new_flag::<u32>()?, gpu.ctx.new_stream()?);
+    let [mut x, mut y, mut z] = [(); 3].map(|()| gpu.a.zeros::<i32>(1).unwrap());
+    gpu.b.wait_value(&ready, Until::AtLeast(1)).and(gpu.b.copy(&x, &mut y))?;
+    let last = link(&gpu.b, &last)?;
+    last.copy(&y, &mut z).and(bump(&last, &mut x, 10))?;
+    gpu.a.fill(&mut x, 7).and(gpu.a.write_value(&ready, 1))?;
+    assert_eq!([gpu.a.download(&z)?, gpu.a.download(&x)?], [[7], [17]]);
+    Ok(())
+}
+
+#[test]
+fn a_stream_that_follows_a_held_one_is_held_too() -> Result<()> {
+    three_stages(|middle, last| {
+        let passed = middle.context().new_flag::<u64>()?;
+        middle.write_value(&passed, 1).and(last.wait_value(&passed, Until::AtLeast(1)))?;
+        Ok(last.clone())
+    })?;
+    three_stages(|middle, last| {
+        let passed = middle.context().new_flag::<u64>()?;
+        last.wait_value(&passed, Until::AtLeast(1)).and(middle.write_value(&passed, 2))?;
+        Ok(last.clone())
+    })?;
+    three_stages(|middle, last| {
+        let event = middle.context().new_event()?;
+        middle.record(&event).and(last.wait(&event)).map(|()| last.clone())
+    })?;
+    three_stages(|middle, last| last.upload(&middle.zeros::<u8>(1)?).map(|_| last.clone()))?;
+    three_stages(|middle, _| middle.fork())
+}
+
+#[test]
+fn a_consumer_that_follows_another_is_held_by_both_flags() -> Result<()> {
+    let gpu = gpu();
+    let (first, second, producer) =
+        (gpu.ctx.new_flag::<u32>()?, gpu.ctx.new_flag::<u32>()?, gpu.ctx.new_stream()?);
+    let (mut y, mut z) = (gpu.a.zeros::<i32>(1)?, gpu.a.zeros::<i32>(1)?);
+    gpu.a.wait_value(&first, Until::AtLeast(1)).and(bump(&gpu.a, &mut y, 1))?;
+    gpu.b.wait_value(&second, Until::AtLeast(1)).and(gpu.b.copy(&y, &mut z))?;
+    producer.write_value(&second, 1).and(producer.fill(&mut y, 20))?;
+    producer.write_value(&first, 1)?;
+    assert_eq!(producer.download(&z)?, [21]);
+    Ok(())
+}
+
+#[test]
+fn a_replay_overtakes_a_held_replay_of_the_same_graph() -> Result<()> {
+    let gpu = gpu();
+    let (ready, mut x) = (gpu.ctx.new_flag::<u32>()?, gpu.a.zeros::<i32>(1)?);
+    let (graph, ()) = gpu.ctx.capture(|s| bump(s, &mut x, 1))?;
+    graph.prepare()?;
+    // Each call gives a handle of its own.
+    gpu.ctx.default_stream().wait_value(&ready, Until::AtLeast(1))?;
+    gpu.ctx.default_stream().replay(&graph).and(gpu.a.replay(&graph))?;
+    let between = gpu.a.upload(&x)?;
+    gpu.a.write_value(&ready, 1)?;
+    assert_eq!([gpu.a.download(&between)?, gpu.a.download(&x)?], [[1], [2]]);
     Ok(())
 }

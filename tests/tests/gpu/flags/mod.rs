@@ -158,3 +158,17 @@ fn kernels_that_have_never_run_can_be_launched_around_a_wait() {
         assert_eq!(gpu.b.download(&data).unwrap(), [15]);
     });
 }
+
+#[test]
+fn a_write_that_would_wait_for_itself_is_refused() -> Result<()> {
+    let gpu = gpu();
+    let (f, g, third) =
+        (gpu.ctx.new_flag::<u32>()?, gpu.ctx.new_flag::<u32>()?, gpu.ctx.new_stream()?);
+    let (wait, never) = (|flag| ValueOp::wait(flag, Until::AtLeast(1)), "could never run");
+    assert_refused(gpu.a.batch_values(&[wait(&f), ValueOp::write(&f, 1)]), never);
+    gpu.a.batch_values(&[wait(&f), ValueOp::write(&g, 1)]).and(gpu.b.batch_values(&[wait(&g)]))?;
+    assert_refused(gpu.a.write_value(&f, 1), never);
+    assert_refused(gpu.b.write_value(&f, 1), never);
+    third.write_value(&f, 1).and(gpu.b.write_value(&f, 2))?;
+    gpu.ctx.synchronize()
+}

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cuda_safe::{Graph, Node, Result, Stream, Until};
+use cuda_safe::{Graph, Node, Result, Stream, Until, ValueOp};
 
 use super::{Item, Memory, Program};
 
@@ -174,20 +174,35 @@ impl Program {
         Ok(())
     }
 
-    /// One stream's calls are mixed with the others', and its work comes after all of theirs.
+    /// The held streams' calls are mixed with the others', and their work comes after all of that.
+    /// One of them waits for the flag, and a second may come to follow it.
     pub(super) fn consume_and_produce(&mut self) -> Result<()> {
         let new = || self.ctx.new_flag().map(|flag| (flag, 0));
         let (flag, count) = self.flag.take().map_or_else(new, Ok)?;
-        let (streams, mut held) = (self.streams.clone(), Vec::new());
+        let (streams, mut held, mut holding) = (self.streams.clone(), Vec::new(), 1);
         streams[0].wait_value(&flag, Until::AtLeast(count + 1))?;
         for _ in 0..self.rng.usize(..8) {
+            if self.rng.u8(..6) == 0 {
+                self.chain(&streams[0], &streams[1])?;
+                holding = 2;
+            }
             let (op, on) = (self.draw(), self.rng.usize(..streams.len()));
             self.queue(&streams[on], &op)?;
-            if on == 0 { held.push(op) } else { self.apply(vec![op]) }
+            if on < holding { held.push(op) } else { self.apply(vec![op]) }
         }
-        streams[1].write_value(&flag, count + 1)?;
+        streams[2].write_value(&flag, count + 1)?;
         self.apply(held);
         self.flag = self.rng.bool().then_some((flag, count + 1));
         Ok(())
+    }
+
+    fn chain(&mut self, first: &Stream, second: &Stream) -> Result<()> {
+        let (flag, event) = (self.ctx.new_flag::<u64>()?, self.ctx.new_event()?);
+        let [write, wait] = [ValueOp::write(&flag, 1), ValueOp::wait(&flag, Until::AtLeast(1))];
+        match self.rng.u8(..3) {
+            0 => first.batch_values(&[write]).and(second.batch_values(&[wait])),
+            1 => second.batch_values(&[wait]).and(first.batch_values(&[write])),
+            _ => first.record(&event).and(second.wait(&event)),
+        }
     }
 }
