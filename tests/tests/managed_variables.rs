@@ -26,6 +26,14 @@ fn managed_variables_are_ordered_against_linked_and_loaded_kernels() -> Result<(
 }
 
 #[test]
+fn a_managed_variable_can_be_of_any_type_and_linkage() -> Result<()> {
+    let gpu = gpu();
+    assert_eq!(gpu.a.read_variable(&origin(&gpu.ctx)?)?[0].y, 2);
+    assert_eq!(gpu.a.read_variable(&square(&gpu.ctx)?)?, [[1, 2], [3, 4]]);
+    Ok(())
+}
+
+#[test]
 #[ignore = "needs a real GPU"]
 fn the_host_can_use_a_managed_variables_address() -> Result<()> {
     let gpu = gpu();

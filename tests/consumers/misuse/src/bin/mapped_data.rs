@@ -4,7 +4,7 @@ use cuda_safe::*;
 fn touch_mapped_data(offload: &Offload, x: &mut [i32]) -> Result<()> {
     offload.region(|r| {
         r.tofrom(&mut *x)?;
-        x[0] = 1; // E0506
+        x.fill(1); // E0499
         Ok(())
     })
 }
