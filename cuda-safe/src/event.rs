@@ -20,13 +20,19 @@ use crate::{Context, Error, Result, Stream, lock};
 /// last recorded inside a capture can only be waited for by the streams of that capture.
 pub struct Event {
     raw: Handle<CUevent>,
-    /// A capture never gets the handle, through which it could draw in other streams.
-    captured: Mutex<Option<(Weak<Capture>, Marker)>>,
-    pub(crate) recording: Mutex<Recording>,
-    /// Present if it was recorded behind a wait on a flag.
-    held: Mutex<Option<Held>>,
+    pub(crate) last: Mutex<Last>,
     ownership: Ownership,
     ctx: Context,
+}
+
+/// What is known of an event's latest recording.
+#[derive(Default)]
+pub(crate) struct Last {
+    /// A capture never gets the handle, through which it could draw in other streams.
+    captured: Option<(Weak<Capture>, Marker)>,
+    /// Present if it is behind a wait on a flag.
+    held: Option<Held>,
+    pub(crate) recording: Recording,
 }
 
 /// How to make an [`Event`].
@@ -93,14 +99,14 @@ impl Stream {
     pub fn record(&self, event: &Event) -> Result<()> {
         let mut held = self.held()?;
         self.submit([], &[], || {
-            *lock(&event.captured) = match &self.0.capture {
+            let mut last = lock(&event.last);
+            let captured = match &self.0.capture {
                 Some(capture) => Some((Arc::downgrade(capture), Marker::record(self)?)),
                 // SAFETY: both handles are live.
                 None => unsafe { driver!(cuEventRecord(event.as_raw(), self.as_raw())) }
                     .map(|()| None)?,
             };
-            *lock(&event.recording) = Recording::new(self);
-            *lock(&event.held) = held.take();
+            *last = Last { captured, held: held.take(), recording: Recording::new(self) };
             Ok(())
         })
     }
@@ -111,9 +117,9 @@ impl Stream {
     #[track_caller]
     pub fn wait(&self, event: &Event) -> Result<()> {
         // First, so that the stream's earlier work gets its event before anything holds that up.
-        let held = lock(&event.held).clone();
+        let held = lock(&event.last).held.clone();
         self.follow(held.filter(|_| !self.is_capturing()))?;
-        self.submit([], &[], || match (&self.0.capture, &*lock(&event.captured)) {
+        self.submit([], &[], || match (&self.0.capture, &lock(&event.last).captured) {
             // SAFETY: both handles are live.
             (None, None) => unsafe { driver!(cuStreamWaitEvent(self.as_raw(), event.as_raw(), 0)) },
             (Some(own), Some((other, marker))) if other.as_ptr() == Arc::as_ptr(own) => {
@@ -132,8 +138,7 @@ impl Event {
         if raw.is_null() {
             return Err(Error::invalid("the event handle is null"));
         }
-        let (captured, recording, held) = Default::default();
-        Ok(Self { raw: Handle(raw), captured, recording, held, ownership, ctx: ctx.clone() })
+        Ok(Self { raw: Handle(raw), last: Mutex::default(), ownership, ctx: ctx.clone() })
     }
 
     /// The context that it belongs to.
@@ -143,7 +148,7 @@ impl Event {
 
     #[track_caller]
     fn check_live(&self) -> Result<()> {
-        if lock(&self.captured).is_some() {
+        if lock(&self.last).captured.is_some() {
             return Err(Error::invalid("the event was last recorded inside a capture"));
         }
         Ok(())

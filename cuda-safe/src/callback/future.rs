@@ -35,7 +35,7 @@ pub(crate) struct Sides {
 }
 
 /// Where an event was recorded, and after how many others.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Recording(Weak<Shared>, u64);
 
 impl Recording {
@@ -139,7 +139,8 @@ impl Event {
     /// [`synchronize`](Self::synchronize) as a future, for what the event stands for at this call.
     #[track_caller]
     pub fn synchronize_async(&self) -> Pending<()> {
-        let side = lock(&self.recording).watcher(self);
+        let recording = lock(&self.last).recording.clone();
+        let side = recording.watcher(self);
         match side.and_then(|side| side.wait(self).map(|()| side)) {
             Ok(side) => side.synchronize_async(),
             Err(error) => Pending::failed(error.at(Location::caller())),

@@ -186,7 +186,7 @@ impl Stream {
     /// Queues all of a graph's work, after whatever that would race. Inside a capture, it adds a copy of the graph as a child.
     ///
     /// It fails, and queues nothing, while the host holds a [guard](crate::Pinned::read) on pinned
-    /// memory that the graph would race.
+    /// or managed memory that the graph would race.
     #[doc(alias("cuGraphLaunch", "cudaGraphLaunch", "hipGraphLaunch"))]
     #[track_caller]
     pub fn replay(&self, graph: &Graph) -> Result<()> {
