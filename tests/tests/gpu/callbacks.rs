@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use cuda_safe::{ErrorKind, Result};
+use cuda_safe::{Context, ErrorKind, Result, Version, runtime};
 use cuda_tests::{STALL_MS, gpu, in_child, kernels, stall};
 
 use crate::{assert_refused, bump, one};
@@ -96,6 +96,31 @@ fn a_host_function_cannot_call_cuda_but_may_own_buffers() -> Result<()> {
     gpu.a.synchronize()?;
     assert!(heard.recv().unwrap().unwrap_err().to_string().contains("cannot call CUDA"));
     assert_eq!(heard.try_recv().unwrap_err(), mpsc::TryRecvError::Disconnected);
+    Ok(())
+}
+
+#[test]
+fn a_host_function_reaches_cuda_by_no_way_that_needs_no_context() -> Result<()> {
+    let gpu = gpu();
+    let ((say, said), device) = (mpsc::channel(), gpu.ctx.device());
+    let calls = move || {
+        [
+            device.new_context().map(drop),
+            Context::primary(0).map(drop),
+            device.name().map(drop),
+            Version::driver().map(drop),
+            Version::runtime().map(drop),
+            runtime::current_device().map(drop),
+            runtime::device_properties(device).map(drop),
+            runtime::synchronize(),
+            runtime::take_last_error(),
+            runtime::peek_last_error(),
+        ]
+    };
+    gpu.a.launch_host(move || _ = say.send(calls())).and(gpu.a.synchronize())?;
+    for outcome in said.recv().unwrap() {
+        assert!(outcome.unwrap_err().to_string().contains("host function"));
+    }
     Ok(())
 }
 

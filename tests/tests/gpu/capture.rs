@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 use std::time::Duration;
 
-use cuda_safe::{Launch, Module, Result, Until, Window};
+use cuda_safe::{Launch, Module, Result, Until, Window, runtime};
 use cuda_tests::{STALL_MS, features, gpu, kernels, stall};
 
 use crate::futures::block_on;
@@ -220,6 +220,22 @@ fn other_threads_go_on_working_during_a_capture() -> Result<()> {
         })?;
         waiter.join().unwrap().and(b.replay(&graph))
     })?;
+    assert_eq!(gpu.a.download(&x)?, [111]);
+    Ok(())
+}
+
+#[test]
+fn the_runtimes_wait_spares_a_capture_even_from_a_thread_with_no_context() -> Result<()> {
+    let gpu = gpu();
+    let mut x = gpu.a.upload(&[1])?;
+    let (graph, [here, elsewhere]) = gpu.ctx.capture(|s| {
+        bump(s, &mut x, 10)?;
+        let waits = [runtime::synchronize(), thread::spawn(runtime::synchronize).join().unwrap()];
+        bump(s, &mut x, 100).map(|()| waits.map(|wait| wait.unwrap_err().to_string()))
+    })?;
+    assert!(here.contains("capture"), "{here}");
+    assert!(elsewhere.contains("while it has a capture"), "{elsewhere}");
+    gpu.b.replay(&graph)?;
     assert_eq!(gpu.a.download(&x)?, [111]);
     Ok(())
 }

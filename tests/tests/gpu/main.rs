@@ -35,6 +35,7 @@ mod overlap;
 mod pools;
 mod processes;
 mod programs;
+mod random_programs;
 mod raw;
 mod regions;
 mod registered;

@@ -1,10 +1,9 @@
 //! Safe programs that would each break a promise, but for one check.
 
 use std::sync::mpsc;
-use std::thread;
 
 use cuda_safe::offload::Offload;
-use cuda_safe::{Attach, Context, Device, Managed, Module, Version, nvrtc, runtime};
+use cuda_safe::{Attach, Context, Device, Managed, Module, nvrtc, runtime};
 use cuda_sim::{Config, Machine};
 use cuda_tests::{features, in_child, stall};
 
@@ -60,50 +59,6 @@ fn without_concurrent_access_memory_is_not_safely_taken_from_other_streams() {
             unsafe { s.attach_unchecked(&mut x, to) }
                 .and(s.attach(&mut x, Attach::Global))
                 .unwrap();
-        }
-    });
-}
-
-#[test]
-fn the_runtimes_wait_neither_hangs_a_host_function_nor_spoils_a_capture() {
-    on(Config::new(), |_, s, _| {
-        let (say, said) = mpsc::channel();
-        s.launch_host(move || _ = say.send(runtime::synchronize())).and(s.synchronize()).unwrap();
-        assert!(said.recv().unwrap().unwrap_err().to_string().contains("host function"));
-        let (_, refused) = s.context().capture(|_| Ok(runtime::synchronize())).unwrap();
-        assert!(refused.unwrap_err().to_string().contains("capture"));
-    });
-}
-
-#[test]
-fn the_runtimes_wait_spares_a_capture_even_from_a_thread_with_no_context() {
-    on(Config::new(), |machine, s, _| {
-        let elsewhere = move || machine.run(runtime::synchronize);
-        let (_, refused) = s.context().capture(|_| Ok(thread::spawn(elsewhere).join())).unwrap();
-        assert!(refused.unwrap().unwrap_err().to_string().contains("while it has a capture"));
-    });
-}
-
-#[test]
-fn a_host_function_reaches_cuda_by_no_way_that_needs_no_context() {
-    on(Config::new(), |_, s, _| {
-        let ((say, said), device) = (mpsc::channel(), s.context().device());
-        let calls = move || {
-            [
-                device.new_context().map(drop),
-                Context::primary(0).map(drop),
-                device.name().map(drop),
-                Version::driver().map(drop),
-                Version::runtime().map(drop),
-                runtime::current_device().map(drop),
-                runtime::device_properties(device).map(drop),
-                runtime::take_last_error(),
-                runtime::peek_last_error(),
-            ]
-        };
-        s.launch_host(move || _ = say.send(calls())).and(s.synchronize()).unwrap();
-        for outcome in said.recv().unwrap() {
-            assert!(outcome.unwrap_err().to_string().contains("host function"));
         }
     });
 }

@@ -1,23 +1,21 @@
-//! Drives the safe layer with random programs, and compares it with doing each step at once.
+//! Drives the safe layer with a random program, and compares it with doing each step at once.
 
 mod deferred;
 
 use std::collections::HashMap;
 use std::mem;
 use std::ops::Range;
-use std::time::{Duration, Instant};
 
 use cuda_safe::sys::driver::{cuMemsetD32Async, cuModuleUnload};
 use cuda_safe::{
     Buffer, Context, Flag, Kernel, Launch, MemoryMut, Module, Pinned, Result, Route,
     StagingOptions, Stream, View, ViewMut, Window, check,
 };
-use cuda_sim::{Config, Machine};
+use cuda_tests::kernels;
 use fastrand::Rng;
 
 use self::deferred::Recorded;
 
-const SEEDS: u64 = 400;
 const STEPS: usize = 150;
 
 type Increment = Kernel<(*mut i32, i32, i32)>;
@@ -64,6 +62,8 @@ struct Program {
     increment: Option<(Module, Increment)>,
     /// The size of most allocations. Large ones take the staged paths.
     size: usize,
+    /// Only there may a program leak, or call anything while a stream waits for a later write.
+    simulated: bool,
     forgot: bool,
 }
 
@@ -112,7 +112,9 @@ impl Program {
             0 => return self.record(),
             1 => return self.change_a_graph(),
             2..5 => return self.replay(&stream),
-            5 => return self.consume_and_produce(),
+            5 if self.simulated => return self.consume_and_produce(),
+            // The simulator runs work late. A GPU must be held up, or a missing wait stays hidden.
+            5..8 if !self.simulated => unsafe { kernels::delay(&stream, Launch::new(1, 1), 1)? },
             _ => {}
         }
         let mut item = self.items.swap_remove(self.rng.usize(..self.items.len()));
@@ -122,7 +124,7 @@ impl Program {
         }
         match self.rng.u8(..40) {
             0..3 => return cuda_safe::close(item),
-            3 if self.size < 100 => {
+            3 if self.simulated && self.size < 100 => {
                 self.forgot = true;
                 mem::forget((item, mem::replace(&mut self.streams[1], self.ctx.new_stream()?)));
                 return Ok(());
@@ -306,7 +308,10 @@ impl Program {
     }
 }
 
-fn run(seed: u64, machine: Machine) -> Result<()> {
+/// Says whether the program forgot anything.
+pub(crate) fn run(seed: u64, simulated: bool) -> Result<bool> {
+    // Shown only if the test fails.
+    println!("seed {seed}");
     let ctx = Context::primary(0)?;
     let streams = vec![ctx.new_stream()?, ctx.new_stream()?, ctx.default_stream()];
     let size = match seed % 40 {
@@ -317,8 +322,19 @@ fn run(seed: u64, machine: Machine) -> Result<()> {
     };
     let rng = Rng::with_seed(seed);
     let (items, gone, graphs, flag, increment) = Default::default();
-    let mut program =
-        Program { rng, ctx, streams, items, gone, graphs, flag, increment, size, forgot: false };
+    let mut program = Program {
+        rng,
+        ctx,
+        streams,
+        items,
+        gone,
+        graphs,
+        flag,
+        increment,
+        size,
+        simulated,
+        forgot: false,
+    };
     (0..STEPS).try_for_each(|_| program.step())?;
 
     // Half of the programs end with work in flight.
@@ -326,22 +342,5 @@ fn run(seed: u64, machine: Machine) -> Result<()> {
         assert!(program.streams[0].download(&item.part(0..item.model.len())?)? == item.model);
     }
     let forgot = program.forgot;
-    cuda_safe::close(program)?;
-    // A helper thread lets go of host functions, once they have run.
-    let began = Instant::now();
-    while !forgot && !machine.alive().is_empty() && began.elapsed() < Duration::from_secs(10) {
-        std::thread::sleep(Duration::from_millis(1));
-    }
-    assert!(forgot || machine.alive().is_empty(), "{:?}", machine.alive());
-    Ok(())
-}
-
-#[test]
-fn random_programs_match_the_sequential_model_with_no_finding() {
-    for seed in 0..SEEDS {
-        // Shown only if the test fails.
-        println!("seed {seed}");
-        let machine = Machine::new(Config::new().memory_pools(seed % 7 != 0));
-        machine.run(|| run(seed, machine)).unwrap();
-    }
+    cuda_safe::close(program).map(|()| forgot)
 }
