@@ -20,6 +20,7 @@ mod shelf;
 mod single;
 mod store;
 mod transfer;
+mod trials;
 mod workers;
 
 pub use self::options::StagingOptions;

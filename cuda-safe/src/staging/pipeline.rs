@@ -3,12 +3,13 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::time::Instant;
 
 use super::block::Block;
 use super::crew::Crew;
 use super::lease::{Lease, Need};
 use super::plan::Plan;
-use super::{Direction, Transfer};
+use super::{Direction, Transfer, trials};
 use crate::Result;
 use crate::order::Marker;
 
@@ -20,10 +21,13 @@ pub(super) fn copy(transfer: &Transfer<'_>, plan: &Plan) -> Result<bool> {
     if !lease.open_next(if up { Need::Idle } else { Need::ForStream })? {
         return Ok(false);
     }
-    let pipeline = Pipeline { transfer, plan };
+    let (pipeline, began) = (Pipeline { transfer, plan }, plan.trial.then(Instant::now));
     Crew::run(transfer.host_half(), plan, |crew| {
         if up { pipeline.upload(crew, &mut lease) } else { pipeline.download(crew, &mut lease) }
     })?;
+    if let Some(began) = began {
+        trials::UPLOADS.report(plan.store, plan.bytes(0..plan.pieces).len(), began.elapsed());
+    }
     Ok(true)
 }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::block::Size;
 use super::pages::HUGE;
 use super::store::Store;
-use super::{Direction, StagingOptions, Transfer, workers};
+use super::{Direction, StagingOptions, Transfer, trials, workers};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -26,6 +26,8 @@ pub(super) struct Plan {
     pub(super) threads: usize,
     pub(super) all_threads: usize,
     pub(super) store: Store,
+    /// Whether the store is on trial, so that the copy should be timed.
+    pub(super) trial: bool,
     /// How many pieces a download may ask for beyond those that are finished.
     pub(super) lead: usize,
 }
@@ -49,9 +51,9 @@ impl Plan {
             None if !up && len <= 2 * MIB => 64 * KIB,
             None => 128 * KIB,
         };
+        let trial = up && threads >= 12 && len >= 128 * MIB;
         let store = match of.direction {
-            // So many threads have enough cache between them to hold the blocks.
-            Direction::Up if threads >= 12 && len >= 128 * MIB => Store::Cached,
+            Direction::Up if trial => trials::UPLOADS.choose(),
             Direction::Up => Store::Streaming,
             // The system has just cleared an untouched page, which left it in the cache.
             Direction::Down if untouched.is_some() || len <= 512 * KIB => Store::Cached,
@@ -77,6 +79,7 @@ impl Plan {
             threads,
             all_threads,
             store,
+            trial,
             lead: lead / piece,
         }
     }
