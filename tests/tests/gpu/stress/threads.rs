@@ -6,6 +6,7 @@ use std::{fs, ptr, thread};
 
 use cuda_safe::sys::driver::{cuCtxGetCurrent, cuCtxSetCurrent};
 use cuda_safe::{Buffer, Context, Result, StagingOptions, Stream, check};
+use cuda_sim::Machine;
 use cuda_tests::{Gpu, gpu, in_child};
 
 use crate::futures::block_on;
@@ -145,6 +146,13 @@ fn holdings(ctx: &Context) -> Result<[usize; 4]> {
     ])
 }
 
+/// How many streams, graphs, allocations and the like there are, which only the simulator can tell.
+/// Events do not count, since a context keeps as many as it has ever needed at once.
+fn objects() -> Option<usize> {
+    let alive = cuda_sim::is_installed().then(|| Machine::current().alive())?;
+    Some(alive.iter().filter(|object| !object.starts_with("event")).count())
+}
+
 fn stress() -> Result<()> {
     let gpu = gpu();
     let [warm_up, time] =
@@ -153,13 +161,14 @@ fn stress() -> Result<()> {
         (gpu.ctx.device().new_context()?, || gpu.ctx.memory_info().map(|info| info.free));
     // The driver starts threads of its own, and keeps what it has made for streams and graphs.
     work(&gpu, &foreign, warm_up)?;
-    let before = (holdings(&gpu.ctx)?, free()?);
+    let (before, at_first) = ((holdings(&gpu.ctx)?, free()?), objects());
     let rounds = work(&gpu, &foreign, time)?;
     let after = (holdings(&gpu.ctx)?, free()?);
     eprintln!(
         "{rounds} rounds; pool, pinned, threads, descriptors and free: {before:?}, then {after:?}"
     );
     assert!(rounds > 10 * THREADS);
+    assert_eq!(objects(), at_first);
     // The driver's own queues and tables come and go, a page of 2 MiB at a time.
     let near = |now: usize, then: usize| now.abs_diff(then) <= 8 << 20;
     assert!(near(after.0[1], before.0[1]) && near(after.1, before.1));
