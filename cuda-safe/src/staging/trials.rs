@@ -9,7 +9,11 @@ use std::time::Duration;
 
 use super::store::Store;
 
-/// One upload in this many takes the slower kind, in case that has changed.
+/// So many uploads take the kinds in turn. The first pays for the threads and the blocks, and any
+/// other may be unlucky.
+const OPENING: u64 = 7;
+
+/// After those, one upload in this many takes the slower kind, in case that has changed.
 const RETRY: u64 = 16;
 
 pub(super) static UPLOADS: Trials = Trials::new();
@@ -30,9 +34,7 @@ impl Trials {
     pub(super) fn choose(&self) -> Store {
         let ahead = self.cached.load(Relaxed) >= self.streaming.load(Relaxed);
         let cached = match self.begun.fetch_add(1, Relaxed) {
-            // The first also pays for the threads and the blocks, so its kind goes again.
-            0 | 2 => true,
-            1 => false,
+            turn @ ..OPENING => turn.is_multiple_of(2),
             turn => ahead != turn.is_multiple_of(RETRY),
         };
         if cached { Store::Cached } else { Store::Streaming }
@@ -66,7 +68,7 @@ mod tests {
         for (times, expected) in [([5, 6], 30), ([16, 11], 2)] {
             let trials = Trials::new();
             cached(&trials, 1, [30, 30]);
-            cached(&trials, 3, times);
+            cached(&trials, 7, times);
             cached(&trials, 1, [500, 500]);
             assert_eq!(cached(&trials, 32, times), expected);
         }
