@@ -83,6 +83,18 @@ fn a_thousand_small_uploads_in_a_batch_are_one_transfer_and_one_kernel() {
 }
 
 #[test]
+fn a_temporary_is_three_calls_even_on_a_stream_that_has_had_graphs_and_callbacks() {
+    on(Config::new(), |machine, a, b| {
+        let mut x = b.zeros::<u8>(1).unwrap();
+        let (graph, ()) = a.context().capture(|s| s.fill(&mut x, 1)).unwrap();
+        a.replay(&graph).and(a.add_callback(drop)).and(a.synchronize()).unwrap();
+        let temporary = || unsafe { a.uninit::<u8>(1 << 20) }.map(drop).and(a.synchronize());
+        let once = ["cuMemAllocFromPoolAsync", "cuMemFreeAsync", "cuStreamSynchronize"];
+        assert_eq!(tally(machine, || temporary().unwrap()), once.map(|call| (call, 1)));
+    });
+}
+
+#[test]
 fn a_replay_is_one_call_and_a_move_to_another_stream_is_one_wait() {
     on(Config::new(), |machine, a, b| {
         let mut buffers: Vec<_> = (0..200).map(|_| a.zeros::<u8>(1).unwrap()).collect();
