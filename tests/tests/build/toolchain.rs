@@ -65,30 +65,34 @@ fn a_dependant_is_told_where_the_toolkit_is_and_falls_back_without_a_driver() {
     }
 }
 
-#[test]
-fn a_build_without_headers_or_libclang_names_what_is_missing_and_the_remedy() {
-    let consumer = Consumer::new("fallback");
-    for (variable, missing) in
-        [("CUDA_HOME", "no include/cuda.h"), ("LIBCLANG_PATH", "no libclang")]
-    {
-        let text = output_of(consumer.build().env(variable, consumer.scratch.path()), false);
-        assert!(text.contains(missing) && text.contains("CUDA_SYS_FETCH=1"), "{text}");
-        assert!(!text.contains("panicked"), "{text}");
-    }
+#[track_caller]
+fn assert_names_the_remedy(build: &mut Command, missing: &str) {
+    let text = output_of(build, false);
+    assert!(text.contains(missing) && text.contains("CUDA_SYS_FETCH=1"), "{text}");
+    assert!(!text.contains("panicked"), "{text}");
 }
 
 #[test]
-fn a_libclang_without_its_own_headers_borrows_the_compilers_or_asks_for_one() {
+fn a_build_without_headers_names_what_is_missing_and_the_remedy() {
     let consumer = Consumer::new("fallback");
-    // Alone in a folder, libclang cannot find headers of its own even if it came with some.
-    let lone = consumer.scratch.path().join("libclang.so");
-    fs::copy(Search::from_env().libclang().unwrap().path(), &lone).unwrap();
+    let empty = consumer.scratch.path();
+    assert_names_the_remedy(consumer.build().env("CUDA_HOME", empty), "no include/cuda.h");
+}
+
+/// One test, and the last, since each new `LIBCLANG_PATH` compiles bindgen again.
+#[test]
+fn without_libclang_or_its_own_headers_a_build_borrows_the_compilers_or_names_the_remedy() {
+    let consumer = Consumer::new("fallback");
+    let folder = consumer.scratch.path();
     let build = || {
         let mut build = consumer.build();
-        build.env("LIBCLANG_PATH", &lone).env("CLANG_PATH", consumer.script("clang", "exit 1"));
+        build.env("LIBCLANG_PATH", folder).env("CLANG_PATH", consumer.script("clang", "exit 1"));
         build
     };
+    assert_names_the_remedy(&mut build(), "no libclang");
 
+    // Alone in a folder, libclang cannot find headers of its own even if it came with some.
+    fs::copy(Search::from_env().libclang().unwrap().path(), folder.join("libclang.so")).unwrap();
     let text = output_of(build().env("CXX", "no-such-compiler").env_remove("NVCC_CCBIN"), false);
     assert!(text.contains("stddef.h") && text.contains("apt-get install g++"), "{text}");
     output_of(&mut build(), true);
