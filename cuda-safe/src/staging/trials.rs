@@ -1,7 +1,7 @@
 //! Finds out which kind of store suits this machine's largest uploads.
 //!
 //! With enough threads the blocks may stay in their caches, and then cached stores win by a fifth.
-//! On a host where they do not, those lose by a third, and only trying tells the two apart.
+//! On a host where they do not, those can be much the slower, and only trying tells.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
