@@ -22,6 +22,13 @@ extern "C" __global__ void delayed_store(int *out, int value, unsigned milliseco
     *out = value;
 }
 
+/// Waits, and then kills its context. Tests that can reach a GPU use this, and never a bad or
+/// misaligned address, which spoils the card's OpenGL for later processes (see docs/sharing.md).
+extern "C" __global__ void delayed_trap(unsigned milliseconds) {
+    spin(milliseconds);
+    __trap();
+}
+
 /// Sets a word that others may be watching.
 extern "C" __global__ void set_flag(unsigned *flag, unsigned value) { atomicExch_system(flag, value); }
 

@@ -1,7 +1,7 @@
 use std::sync::mpsc;
 
 use cuda_safe::sys::{driver, runtime};
-use cuda_safe::{Buffer, Code, DevicePtr, Error, ErrorKind, check};
+use cuda_safe::{Buffer, Code, Error, ErrorKind, check};
 use cuda_tests::{gpu, in_child, kernels};
 
 use crate::{assert_refused, one};
@@ -72,7 +72,7 @@ fn a_fault_is_fatal_and_the_drops_that_follow_go_to_the_hook() {
         let buffer = gpu.a.upload(&[1, 2, 3]).unwrap();
         let mut pinned = gpu.ctx.pinned::<i32>(3).unwrap();
         gpu.a.copy(&buffer, &mut pinned).unwrap();
-        unsafe { kernels::delayed_store(&gpu.a, one(), DevicePtr::null(), 1, 0) }.unwrap();
+        unsafe { kernels::delayed_trap(&gpu.a, one(), 0) }.unwrap();
 
         let error = gpu.a.synchronize().unwrap_err();
         assert!(error.is_fatal() && error.to_string().contains("the context is dead"), "{error}");
@@ -81,7 +81,7 @@ fn a_fault_is_fatal_and_the_drops_that_follow_go_to_the_hook() {
         assert!(pinned.read().unwrap_err().is_fatal());
         drop((pinned, buffer));
         assert_eq!(heard.try_recv(), Ok(true));
-        gpu.expect_findings(&[cuda_sim::FindingKind::OutOfBounds]);
+        gpu.expect_findings(&[cuda_sim::FindingKind::Fault]);
     });
 }
 

@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use cuda_safe::{DevicePtr, Result, Until, ValueOp};
+use cuda_safe::{Result, Until, ValueOp};
 use cuda_tests::{STALL_MS, gpu, in_child, kernels, stall};
 
 use crate::{one, random_bytes};
@@ -219,7 +219,7 @@ fn a_fault_wakes_every_task_with_a_fatal_error() {
         let (x, event) = (gpu.a.upload(&[1]).unwrap(), gpu.ctx.new_event().unwrap());
         let gate = gpu.ctx.new_host_flag::<u32>().unwrap();
         gpu.a.wait_value(&gate, Until::AtLeast(1)).unwrap();
-        unsafe { kernels::delayed_store(&gpu.a, one(), DevicePtr::null(), 1, STALL_MS) }.unwrap();
+        unsafe { kernels::delayed_trap(&gpu.a, one(), STALL_MS) }.unwrap();
         gpu.a.record(&event).unwrap();
         // More than the driver is given callbacks for.
         let mut waits: Vec<_> = (0..40).map(|_| gpu.a.synchronize_async()).collect();
@@ -230,6 +230,6 @@ fn a_fault_wakes_every_task_with_a_fatal_error() {
         assert!(block_on(download).unwrap_err().is_fatal());
         assert!(block_on(gpu.b.synchronize_async()).unwrap_err().is_fatal());
         drop((x, event, gate));
-        gpu.expect_findings(&[cuda_sim::FindingKind::OutOfBounds]);
+        gpu.expect_findings(&[cuda_sim::FindingKind::Fault]);
     });
 }

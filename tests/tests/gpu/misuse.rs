@@ -6,7 +6,7 @@ use std::ptr::null_mut;
 use cuda_safe::sys::driver::*;
 use cuda_safe::sys::runtime::*;
 use cuda_safe::{Launch, Module};
-use cuda_sim::FindingKind::{self, DoubleFree, OutOfBounds};
+use cuda_sim::FindingKind::{DoubleFree, Fault, OutOfBounds, UseAfterFree};
 use cuda_tests::{gpu, in_child, kernels, stall};
 
 /// Makes each call, and reports all that differ at once.
@@ -56,13 +56,7 @@ fn mistakes_with_memory() {
             cudaFree(data) => cudaErrorInvalidValue,
             cudaFree(q as _) => cudaSuccess,
         }
-        gpu.expect_findings(&[
-            OutOfBounds,
-            OutOfBounds,
-            OutOfBounds,
-            DoubleFree,
-            FindingKind::UseAfterFree,
-        ]);
+        gpu.expect_findings(&[OutOfBounds, OutOfBounds, OutOfBounds, DoubleFree, UseAfterFree]);
     });
 }
 
@@ -134,51 +128,29 @@ fn mistakes_with_modules_and_launches() {
     );
 }
 
-fn assert_fault(body: &str, code: CUresult, kind: FindingKind) {
+/// Bad addresses are tried only on the simulator, for the reason that `delayed_trap` gives.
+fn assert_fault(body: &str, code: CUresult) {
     let gpu = gpu();
     cuda_safe::set_drop_hook(|_| {});
     let ptx = format!(
         ".version 8.0\n.target sm_75\n.address_size 64
         .global .align 8 .b8 text[2] = {{120}};
         .extern .func __assertfail(.param .b64 a, .param .b64 b, .param .b32 c, .param .b64 d, .param .b64 e);
-        .entry k(.param .u64 data) {{ .reg .b64 %p; ld.param.u64 %p, [data]; {body} }}"
+        .entry k() {{ .reg .b64 %p; {body} }}"
     );
-    let kernel = Module::from_ptx(&gpu.ctx, &ptx).unwrap().kernel::<(*mut u32,)>("k").unwrap();
-    unsafe { kernel.launch(&gpu.a, Launch::new(1, 1), (&mut gpu.a.zeros::<u32>(4).unwrap(),)) }
-        .unwrap();
+    let kernel = Module::from_ptx(&gpu.ctx, &ptx).unwrap().kernel::<()>("k").unwrap();
+    unsafe { kernel.launch(&gpu.a, Launch::new(1, 1), ()) }.unwrap();
     assert_codes! {
         cuStreamSynchronize(gpu.a.as_raw()) => code,
         cuMemAlloc(&mut 0, 8) => code,
         cudaDeviceSynchronize() => cudaError(code.0),
     }
-    gpu.expect_findings(&[kind]);
-}
-
-#[test]
-fn a_wild_store_kills_the_context() {
-    in_child(|| {
-        assert_fault(
-            "xor.b64 %p, %p, 0x100000000000; st.global.u32 [%p], 1;",
-            CUDA_ERROR_ILLEGAL_ADDRESS,
-            OutOfBounds,
-        )
-    });
-}
-
-#[test]
-fn a_misaligned_store_kills_the_context() {
-    in_child(|| {
-        assert_fault(
-            "st.global.u32 [%p+2], 1;",
-            CUDA_ERROR_MISALIGNED_ADDRESS,
-            FindingKind::Misaligned,
-        )
-    });
+    gpu.expect_findings(&[Fault]);
 }
 
 #[test]
 fn a_trap_kills_the_context() {
-    in_child(|| assert_fault("trap;", CUDA_ERROR_LAUNCH_FAILED, FindingKind::Fault));
+    in_child(|| assert_fault("trap;", CUDA_ERROR_LAUNCH_FAILED));
 }
 
 #[test]
@@ -186,5 +158,5 @@ fn a_failed_assertion_kills_the_context() {
     const BODY: &str = "cvta.global.u64 %p, text; { .param .b64 a, b, d, e; .param .b32 c;
         st.param.b64 [a], %p; st.param.b64 [b], %p; st.param.b32 [c], 1; st.param.b64 [d], %p;
         st.param.b64 [e], 1; call __assertfail, (a, b, c, d, e); }";
-    in_child(|| assert_fault(BODY, CUDA_ERROR_ASSERT, FindingKind::Fault));
+    in_child(|| assert_fault(BODY, CUDA_ERROR_ASSERT));
 }

@@ -1,9 +1,10 @@
 //! Reserving, mapping, protecting and unmapping.
 
+use cuda_safe::sys::driver::*;
 use cuda_safe::texture::{Sampling, Texture};
 use cuda_safe::virtual_memory::{Physical, Protection, Reservation};
-use cuda_safe::{ErrorKind, Result};
-use cuda_tests::{Gpu, STALL_MS, gpu, in_child, kernels, stall, textures};
+use cuda_safe::{ErrorKind, Result, check};
+use cuda_tests::{Gpu, STALL_MS, gpu, kernels, stall, textures};
 
 use crate::{assert_refused, bump, one};
 
@@ -158,16 +159,25 @@ fn protection_refuses_work_that_declares_more() -> Result<()> {
 }
 
 #[test]
-fn a_kernel_that_writes_protected_memory_faults() {
-    in_child(|| {
-        let gpu = gpu();
-        cuda_safe::set_drop_hook(|_| {});
-        let (mut space, _) = with_pages(&gpu, &[0]).unwrap();
-        space.protect(0, Protection::ReadOnly).unwrap();
-        unsafe { kernels::delayed_store(&gpu.a, one(), space.device_ptr(), 1, 0) }.unwrap();
-        assert!(gpu.a.synchronize().unwrap_err().is_fatal());
-        gpu.expect_findings(&[cuda_sim::FindingKind::OutOfBounds]);
-    });
+fn protection_reaches_the_driver_for_that_mapping_alone() -> Result<()> {
+    let gpu = gpu();
+    let (mut space, page) = with_pages(&gpu, &[0, 1])?;
+    let start = space.as_raw();
+    let access = |page_index: u64| {
+        let here: [u32; 2] = [CU_MEM_LOCATION_TYPE_DEVICE.0 as _, 0];
+        let (mut flags, at) = (u64::MAX, start + page_index * 4 * page as u64);
+        let ask = || unsafe { check!(cuMemGetAccess(&mut flags, here.as_ptr().cast(), at)) };
+        gpu.ctx.with_current(ask)?.map(|()| CUmemAccess_flags(flags as _))
+    };
+    for (protection, expected) in [
+        (Protection::ReadOnly, CU_MEM_ACCESS_FLAGS_PROT_READ),
+        (Protection::NoAccess, CU_MEM_ACCESS_FLAGS_PROT_NONE),
+        (Protection::ReadWrite, CU_MEM_ACCESS_FLAGS_PROT_READWRITE),
+    ] {
+        space.protect(page, protection)?;
+        assert_eq!([access(0)?, access(1)?], [CU_MEM_ACCESS_FLAGS_PROT_READWRITE, expected]);
+    }
+    Ok(())
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::thread;
 
 use cuda_safe::cupti::{Activity, Direction, Recorder, RecorderOptions, Timeline};
 use cuda_safe::nvtx::{self, Attributes, Domain, Payload};
-use cuda_safe::{DevicePtr, Launch, Result, Stream};
+use cuda_safe::{Launch, Result, Stream};
 use cuda_tests::{foreign, gpu, in_child, kernels, stall};
 
 use crate::{AWKWARD, events, named};
@@ -163,10 +163,10 @@ fn what_came_before_a_fault_is_kept() {
         let timeline = record(|| {
             let _range = nvtx::push("doomed");
             delay(&gpu.a, 1).and(gpu.a.synchronize())?;
-            unsafe { kernels::delayed_store(&gpu.a, Launch::new(1, 1), DevicePtr::null(), 1, 1) }
+            unsafe { kernels::delayed_trap(&gpu.a, Launch::new(1, 1), 1) }
         });
         let timeline = timeline.unwrap();
-        let kernels = named(&timeline, "delay").len() + named(&timeline, "delayed_store").len();
+        let kernels = named(&timeline, "delay").len() + named(&timeline, "delayed_trap").len();
         println!("{timeline}");
         assert_eq!(
             (named(&timeline, "doomed").len(), named(&timeline, "cudaLaunchKernel").len()),

@@ -1,9 +1,11 @@
 //! Each test makes one mistake through raw calls, which the safe layer does not order.
 
+use std::mem::ManuallyDrop;
 use std::process::Command;
 use std::ptr::null_mut;
 
 use cuda_safe::sys::driver::*;
+use cuda_safe::virtual_memory::Protection;
 use cuda_safe::{DevicePtr, Launch, Module, Result, Stream, check};
 use cuda_sim::FindingKind::{self, *};
 use cuda_sim::{Config, Machine};
@@ -200,6 +202,18 @@ fn a_double_free_names_both_frees() {
 }
 
 #[test]
+fn a_store_to_no_memory_or_to_protected_memory_is_an_illegal_address() {
+    let parts = ["CUDA_ERROR_ILLEGAL_ADDRESS", "the context is dead"];
+    assert_finds(OutOfBounds, &parts, |a, _, p| unsafe { store(a, p ^ 1 << 44) });
+    assert_finds(OutOfBounds, &parts, |a, _, _| {
+        let mut space = ManuallyDrop::new(a.context().reserve::<i32>(1)?);
+        space.map(a, 0, a.context().new_physical(1)?)?;
+        space.protect(0, Protection::ReadOnly)?;
+        unsafe { store(a, space.as_raw()) }
+    });
+}
+
+#[test]
 fn one_element_too_far_is_out_of_bounds() {
     let parts = ["kernel `sum_self`", "offset 64 of the 64 bytes", "PTX line"];
     assert_finds(OutOfBounds, &parts, |a, _, p| unsafe {
@@ -220,9 +234,8 @@ fn one_element_too_far_is_out_of_bounds() {
 
 #[test]
 fn a_misaligned_access_names_its_allocation() {
-    assert_finds(Misaligned, &["4-byte access to offset 2 of the 64 bytes"], |a, _, p| unsafe {
-        store(a, p + 2)
-    });
+    let parts = ["CUDA_ERROR_MISALIGNED_ADDRESS", "4-byte access to offset 2 of the 64 bytes"];
+    assert_finds(Misaligned, &parts, |a, _, p| unsafe { store(a, p + 2) });
 }
 
 #[test]

@@ -32,5 +32,7 @@ functions! { driver, CUresult, |w, what|
         (access, 1) => w.set_access(at, len, device_of(w, access.location)?, access.flags),
         _ => invalid("the simulator takes one description"),
     };
+    cuMemGetAccess(out: *mut c_ulonglong, location: *const CUmemLocation, at: CUdeviceptr) =>
+        device_of(w, *given(location)?).and_then(|_| put(out, w.access(at)?.0 as _));
     cuMemUnmap(at: CUdeviceptr, len: usize) => w.unmap(what, at, len);
 }

@@ -140,6 +140,18 @@ impl World {
         Ok(())
     }
 
+    /// What was last set for the mapping that holds `at`.
+    pub(crate) fn access(&self, at: u64) -> Result<CUmemAccess_flags> {
+        match self.memory.allocations.range(..=at).next_back() {
+            Some((start, Allocation { kind: Kind::Mapped(flags), len, .. }))
+                if at - start < *len as u64 =>
+            {
+                Ok(*flags)
+            }
+            _ => invalid("that address is in no mapping"),
+        }
+    }
+
     /// CUDA *may* wait for the device first, so this never does.
     pub(crate) fn unmap(&mut self, what: &str, start: u64, len: usize) -> Result {
         self.mapping(start, len)?;

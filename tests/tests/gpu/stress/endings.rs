@@ -6,7 +6,7 @@ use std::{process, thread};
 
 use cuda_safe::offload::Offload;
 use cuda_safe::texture::Shape;
-use cuda_safe::{Buffer, Context, DevicePtr, Module, Result, Stream};
+use cuda_safe::{Buffer, Context, Module, Result, Stream};
 use cuda_tests::{Gpu, gpu, in_child, kernels, stall, with_peer};
 
 use crate::futures::block_on;
@@ -137,7 +137,7 @@ fn after_a_fault_every_call_on_every_thread_fails_cleanly() {
         thread::scope(|scope| {
             let busy = streams.each_ref().map(|stream| scope.spawn(|| churn(stream, &never)));
             thread::sleep(Duration::from_millis(100));
-            unsafe { kernels::delayed_store(&gpu.a, one(), DevicePtr::null(), 1, 1) }.unwrap();
+            unsafe { kernels::delayed_trap(&gpu.a, one(), 1) }.unwrap();
             assert!(gpu.a.synchronize().unwrap_err().is_fatal());
             busy.into_iter()
                 .for_each(|thread| assert!(thread.join().unwrap().unwrap_err().is_fatal()));
@@ -149,6 +149,6 @@ fn after_a_fault_every_call_on_every_thread_fails_cleanly() {
             );
         }
         drop((x, made, streams));
-        gpu.expect_findings(&[cuda_sim::FindingKind::OutOfBounds]);
+        gpu.expect_findings(&[cuda_sim::FindingKind::Fault]);
     });
 }
