@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, Weak};
 
-use crate::{Context, Error, Result, lock};
+use crate::{Context, Error, Result};
 
 /// It stands for as long as it lives.
 pub(crate) trait Alarm: Send + Sync {
@@ -23,7 +23,7 @@ impl Context {
     /// To be called before the work is made to end.
     #[cfg(feature = "nccl")]
     pub(crate) fn raise(&self, alarm: Weak<dyn Alarm>) {
-        let mut all = lock(&self.0.alarms.all);
+        let mut all = crate::lock(&self.0.alarms.all);
         all.retain(|alarm| alarm.strong_count() > 0);
         all.push(alarm);
         self.0.alarms.ever.store(true, Ordering::SeqCst);
@@ -37,7 +37,7 @@ impl Context {
             return Ok(());
         }
         let (first, caller) = (
-            lock(&self.0.alarms.all).iter().find_map(Weak::upgrade),
+            crate::fork::checked_lock(&self.0.alarms.all)?.iter().find_map(Weak::upgrade),
             std::panic::Location::caller(),
         );
         first.map_or(Ok(()), |alarm| Err(alarm.error().at(caller)))

@@ -362,6 +362,9 @@ fn pop() -> Result<()> {
 
 impl Drop for Shared {
     fn drop(&mut self) {
+        if crate::fork::is_child() {
+            return self.ownership.leak();
+        }
         let of_variables = self.variables.forget(None);
         let mut events = [&mem::take(&mut *lock(&self.spare_events))[..], &of_variables].concat();
         events.extend(self.bell.take());

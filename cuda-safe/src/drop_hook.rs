@@ -27,7 +27,7 @@ thread_local! {
 /// free safely is leaked. The hook may run on any thread and inside any call of this crate, so it
 /// should only take note; a panic in it is swallowed.
 pub fn set_drop_hook(hook: impl Fn(&Error) + Send + Sync + 'static) {
-    let previous = lock(&HOOK).replace(Arc::new(hook));
+    let previous = crate::fork::checked_lock(&HOOK).map(|mut known| known.replace(Arc::new(hook)));
     drop(previous);
 }
 

@@ -118,6 +118,7 @@ impl Stream {
     #[doc(alias("cuEventRecord", "cudaEventRecord", "hipEventRecord"))]
     #[track_caller]
     pub fn record(&self, event: &Event) -> Result<()> {
+        crate::fork::check()?;
         let mut held = self.held()?;
         self.submit([], &[], || {
             let mut last = lock(&event.last);
@@ -140,7 +141,7 @@ impl Stream {
     #[track_caller]
     pub fn wait(&self, event: &Event) -> Result<()> {
         // First, so that the stream's earlier work gets its event before anything holds that up.
-        let held = lock(&event.last).held.clone();
+        let held = crate::fork::checked_lock(&event.last)?.held.clone();
         self.follow(held.filter(|_| !self.is_capturing()))?;
         self.submit([], &[], || match (&self.0.capture, &lock(&event.last).captured) {
             // SAFETY: both handles are live.
@@ -171,7 +172,7 @@ impl Event {
 
     #[track_caller]
     fn check_live(&self) -> Result<()> {
-        if lock(&self.last).captured.is_some() {
+        if crate::fork::checked_lock(&self.last)?.captured.is_some() {
             return Err(Error::invalid("the event was last recorded inside a capture"));
         }
         Ok(())

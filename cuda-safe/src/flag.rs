@@ -152,6 +152,9 @@ impl<T: Word> Flag<T> {
 impl<T: Word> Drop for Flag<T> {
     fn drop(&mut self) {
         let Storage::Counter(_, counter, stream) = &self.0 else { return };
+        if crate::fork::is_child() {
+            return;
+        }
         for value in counter.unwritten() {
             report(stream.batch_values(&[self.op(value, None)]));
             report(Err(Error::invalid(format!(

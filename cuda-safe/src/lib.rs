@@ -127,6 +127,8 @@ pub mod __private {
 }
 
 /// Locks a mutex whose contents are consistent at every point where a panic can start.
+#[cfg_attr(test, track_caller)]
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    fork::before_lock();
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -84,6 +84,7 @@ impl Context {
 
     #[track_caller]
     fn reach(&self, peer: &Self) -> Result<Reach> {
+        crate::fork::check()?;
         if let Some(known) = self.known(peer) {
             return Ok(known);
         }

@@ -3,7 +3,8 @@
 
 use crate::check::driver;
 use crate::drop_hook::report;
-use crate::{Context, Result, lock};
+use crate::fork::checked_lock;
+use crate::{Context, Result};
 
 /// While one of these lives, an attached profiler records its context.
 ///
@@ -19,7 +20,7 @@ impl Context {
     #[doc(alias("cuProfilerStart", "cudaProfilerStart", "hipProfilerStart"))]
     #[track_caller]
     pub fn profiler_range(&self) -> Result<ProfilerRange> {
-        let mut open = lock(&self.0.profiler_ranges);
+        let mut open = checked_lock(&self.0.profiler_ranges)?;
         if *open == 0 {
             // SAFETY: it takes no arguments.
             self.scope(|| unsafe { driver!(cuProfilerStart()) })?;
@@ -31,7 +32,7 @@ impl Context {
 
 impl Drop for ProfilerRange {
     fn drop(&mut self) {
-        let mut open = lock(&self.0.0.profiler_ranges);
+        let Ok(mut open) = checked_lock(&self.0.0.profiler_ranges) else { return };
         *open -= 1;
         if *open == 0 {
             // SAFETY: it takes no arguments.

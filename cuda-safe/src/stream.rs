@@ -16,7 +16,7 @@ use crate::drop_hook::report;
 use crate::order::{Capture, Legs, Turnstile};
 use crate::ownership::{Handle, Ownership};
 use crate::staging::Ring;
-use crate::{Context, Error, Result, lock};
+use crate::{Context, Error, Result};
 
 /// A queue of work that the GPU runs in order. A clone is the same stream.
 ///
@@ -109,9 +109,9 @@ impl Context {
     /// Stream 0, which C code uses when it names none.
     #[doc(alias("CU_STREAM_LEGACY", "cudaStreamLegacy"))]
     pub fn default_stream(&self) -> Stream {
-        // Its callbacks and its waits on flags must be known through every handle.
-        let mut known = lock(&self.0.default_stream);
         let new = || Stream::wrap(self, CU_STREAM_LEGACY, Ownership::borrowed(()), None);
+        // Its callbacks and its waits on flags must be known through every handle.
+        let Ok(mut known) = crate::fork::checked_lock(&self.0.default_stream) else { return new() };
         let stream = known.upgrade().map_or_else(new, Stream);
         *known = Arc::downgrade(&stream.0);
         stream

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::task::{self, Poll, Waker};
 
 use crate::event::Recording;
+use crate::fork::checked_lock;
 use crate::{Error, Event, Memory, Result, Source, Stream, lock};
 
 /// The outcome of work that is already queued. It borrows nothing, and needs no particular runtime.
@@ -75,7 +76,7 @@ impl<T> Future for Pending<T> {
 
     fn poll(self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Result<T>> {
         let waiting = State::Waiting(Some(task.waker().clone()));
-        let mut state = lock(&self.0);
+        let mut state = checked_lock(&self.0)?;
         let next = if matches!(*state, State::Waiting(_)) { waiting } else { State::Taken };
         let before = std::mem::replace(&mut *state, next);
         drop(state);
@@ -89,7 +90,7 @@ impl<T> Future for Pending<T> {
 
 impl<T> fmt::Debug for Pending<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let waiting = matches!(*lock(&self.0), State::Waiting(_));
+        let waiting = checked_lock(&self.0).is_ok_and(|state| matches!(*state, State::Waiting(_)));
         f.debug_struct("Pending").field("waiting", &waiting).finish()
     }
 }
@@ -131,8 +132,8 @@ impl Event {
     /// [`synchronize`](Self::synchronize) as a future, for what the event stands for at this call.
     #[track_caller]
     pub fn synchronize_async(&self) -> Pending<()> {
-        let recording = lock(&self.last).recording.clone();
-        let side = recording.watcher(self);
+        let recording = checked_lock(&self.last).map(|last| last.recording.clone());
+        let side = recording.and_then(|recording| recording.watcher(self));
         match side.and_then(|side| side.wait(self).map(|()| side)) {
             Ok(side) => side.synchronize_async(),
             Err(error) => Pending::failed(error.at(Location::caller())),

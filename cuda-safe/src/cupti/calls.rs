@@ -161,6 +161,9 @@ impl<'a> Call<'a> {
 impl Drop for Subscription {
     fn drop(&mut self) {
         let Some((listener, claim)) = self.0.take() else { return };
+        if crate::fork::is_child() {
+            return std::mem::forget((listener, claim));
+        }
         edit_listeners(|all| all.retain(|other| !Arc::ptr_eq(other, &listener)));
         let end = move || {
             let closure = listener.closure.write().unwrap_or_else(PoisonError::into_inner).take();

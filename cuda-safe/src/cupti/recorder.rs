@@ -173,6 +173,9 @@ fn switch_records(_: CUpti_SubscriberHandle, on: bool) -> Result<()> {
 impl Drop for Recorder {
     fn drop(&mut self) {
         let (log, mut claims) = (Arc::clone(&self.log), std::mem::take(&mut self.claims));
+        if crate::fork::is_child() {
+            return std::mem::forget(claims);
+        }
         let end = move || {
             lock(&LOGS).retain(|other| !Arc::ptr_eq(other, &log));
             // The first flushes, so it goes last.

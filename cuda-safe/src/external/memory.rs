@@ -14,7 +14,7 @@ use crate::drop_hook::report;
 use crate::memory::{Allocation, Kind, bytes_of};
 use crate::ownership::{Handle, Ownership, adopters};
 use crate::texture::{Array, RawArray, Shape, Texel};
-use crate::{Buffer, Context, Error, Refused, Result, lock};
+use crate::{Buffer, Context, Error, Refused, Result};
 
 /// One allocation of another API. It lasts as long as any buffer or array that lies in it.
 #[doc(alias("cuDestroyExternalMemory", "cudaDestroyExternalMemory", "hipDestroyExternalMemory"))]
@@ -80,7 +80,7 @@ impl ExternalMemory {
                 "bytes {offset}..{end} are empty, or not within 0..{all}"
             )));
         }
-        let mut taken = lock(&self.taken);
+        let mut taken = crate::fork::checked_lock(&self.taken)?;
         taken.retain(|other| other.strong_count() > 0);
         if taken
             .iter()

@@ -12,7 +12,7 @@ use crate::drop_hook::report;
 use crate::handover::sealed::Sealed;
 use crate::order::{Access, Tracker};
 use crate::ownership::{Handle, Ownership, adopters};
-use crate::{Context, Error, Refused, Result, Signal, Stream, lock};
+use crate::{Context, Error, Refused, Result, Signal, Stream};
 
 /// A semaphore that each signal sets and each wait clears. A reference to it is a [`Signal`].
 ///
@@ -188,7 +188,8 @@ impl Signal for TimelineValue<'_> {}
 
 impl Sealed for TimelineValue<'_> {
     fn send(&self, stream: &Stream) -> Result<()> {
-        let (Self(semaphore, value), mut highest) = (*self, lock(&self.0.highest));
+        let (Self(semaphore, value), mut highest) =
+            (*self, crate::fork::checked_lock(&self.0.highest)?);
         if value <= *highest {
             return Err(Error::invalid(format!(
                 "a timeline only rises, and {value} is not above {highest}"

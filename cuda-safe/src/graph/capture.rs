@@ -105,13 +105,13 @@ impl Stream {
         self.0.capture.is_some()
     }
 
-    /// Refuses `what` inside a capture.
+    /// Refuses `what` inside a capture, and in a forked child.
     #[inline]
     #[track_caller]
     pub(crate) fn check_live(&self, what: &str) -> Result<()> {
         if self.is_capturing() {
             return Err(Error::invalid(format!("{what} cannot be captured")));
         }
-        Ok(())
+        crate::fork::check()
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use cuda_sys::driver::CUcontext;
 
+use crate::fork::checked_lock;
 use crate::{Error, Result, lock};
 
 /// A capture may be waiting for the very thread that waits for it, so that wait is bounded.
@@ -40,7 +41,7 @@ impl Activity {
         let entry = Entry { ctx: ctx.addr(), thread: thread::current().id(), capturing: false };
         let own = Entry { capturing: true, ..entry };
         let barred = |all: &mut Vec<Entry>| entry.is_barred(all) && !all.contains(&own);
-        let waited = ENTRY_REMOVED.wait_timeout_while(lock(&ACTIVE), PATIENCE, barred);
+        let waited = ENTRY_REMOVED.wait_timeout_while(checked_lock(&ACTIVE)?, PATIENCE, barred);
         let (mut all, _) = waited.unwrap_or_else(PoisonError::into_inner);
         if entry.is_barred(&all) {
             return Err(Error::invalid(
@@ -60,7 +61,7 @@ impl Entry {
 
 impl Drop for Activity {
     fn drop(&mut self) {
-        let mut all = lock(&ACTIVE);
+        let Ok(mut all) = checked_lock(&ACTIVE) else { return };
         if let Some(index) = all.iter().position(|entry| *entry == self.0) {
             all.swap_remove(index);
         }

@@ -49,7 +49,7 @@ impl LinkedFile {
 
     /// Adds it to the list of the program's files. It is called once, before `main`.
     pub fn enrol(&'static self) {
-        lock(&FILES).push(self);
+        _ = crate::fork::checked_lock(&FILES).map(|mut files| files.push(self));
     }
 
     /// Loads every linked kernel into `ctx`, which each one's first launch would otherwise do.

@@ -148,6 +148,7 @@ impl<T: Pod> Buffer<T> {
 
     #[track_caller]
     fn adopt(stream: &Stream, raw: CUdeviceptr, len: usize, ownership: Ownership) -> Result<Self> {
+        crate::fork::check()?;
         let allocation =
             Allocation::foreign::<T>(stream.context(), raw, len, Kind::Device, ownership)?;
         Ok(Self::wrap(allocation.after(stream), len))

@@ -120,6 +120,9 @@ impl Tracked for Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
+        if crate::fork::is_child() {
+            return self.ownership.leak();
+        }
         // Another wrapper of a borrowed module may still rely on the order of its variables.
         if self.ownership.is_owned() {
             let events = self.ctx.0.variables.forget(Some(self.raw.0.addr()));

@@ -170,7 +170,7 @@ impl Communicator {
     /// The handle, which is of the non-blocking kind. It is valid while this lives and has not
     /// failed, so use it only while none of our operations is running.
     pub fn as_raw(&self) -> ncclComm_t {
-        lock(&self.watch.link).raw.0
+        crate::fork::checked_lock(&self.watch.link).map_or(std::ptr::null_mut(), |link| link.raw.0)
     }
 
     /// Waits for its work, and gives up ownership.

@@ -9,8 +9,9 @@ use cuda_sys::nvtx::{nvtxNameCuEventA, nvtxNameCuStreamA, nvtxNameOsThreadA};
 
 use super::has_tool;
 use super::tool::c_text;
+use crate::fork::checked_lock;
 use crate::stream::Shared;
-use crate::{Event, Stream, lock};
+use crate::{Event, Stream};
 
 static THREADS: Mutex<BTreeMap<u32, CString>> = Mutex::new(BTreeMap::new());
 /// By the stream's number.
@@ -21,7 +22,7 @@ struct NamedThread(u32);
 
 impl Drop for NamedThread {
     fn drop(&mut self) {
-        lock(&THREADS).remove(&self.0);
+        _ = checked_lock(&THREADS).map(|mut all| all.remove(&self.0));
     }
 }
 
@@ -47,7 +48,8 @@ pub fn name_thread(name: &str) {
         static THIS: NamedThread = NamedThread(thread_id());
     }
     let name = c_text(name);
-    _ = THIS.try_with(|this| lock(&THREADS).insert(this.0, name.clone()));
+    _ = THIS
+        .try_with(|this| checked_lock(&THREADS).map(|mut all| all.insert(this.0, name.clone())));
     if has_tool() {
         // SAFETY: the text lasts for the call.
         unsafe { nvtxNameOsThreadA(thread_id(), name.as_ptr()) };
@@ -58,7 +60,7 @@ impl Stream {
     /// Names it for profilers.
     #[doc(alias("nvtxNameCuStream", "nvtxNameCudaStream"))]
     pub fn set_name(&self, name: &str) {
-        let (name, mut all) = (c_text(name), lock(&STREAMS));
+        let (name, Ok(mut all)) = (c_text(name), checked_lock(&STREAMS)) else { return };
         all.retain(|_, (stream, _)| stream.strong_count() > 0);
         all.insert(self.0.number, (Arc::downgrade(&self.0), name.clone()));
         drop(all);
@@ -89,7 +91,7 @@ pub(crate) fn repeat() {
     if !has_tool() {
         return;
     }
-    let (threads, streams) = (lock(&THREADS).clone(), lock(&STREAMS).clone());
+    let (threads, streams) = (crate::lock(&THREADS).clone(), crate::lock(&STREAMS).clone());
     for (thread, name) in threads {
         // SAFETY: the text lasts for the call.
         unsafe { nvtxNameOsThreadA(thread, name.as_ptr()) };

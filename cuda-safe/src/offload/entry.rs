@@ -8,8 +8,9 @@ use bytemuck::Pod;
 
 use super::table::Hit;
 use crate::copy::end;
+use crate::fork::checked_lock;
 use crate::memory::{Region, check_alignment, memory};
-use crate::{Buffer, Error, Memory, Result, View, lock};
+use crate::{Buffer, Error, Memory, Result, View};
 
 /// A clone is the same entry. Its memory lasts as long as any clone, in the table or not.
 #[derive(Clone)]
@@ -66,7 +67,7 @@ impl Section {
 
     #[track_caller]
     fn claim(&self, mutable: bool) -> Result<Claim<'_>> {
-        let (ours, mut views) = (&self.bytes, lock(&self.entry.0.views));
+        let (ours, mut views) = (&self.bytes, checked_lock(&self.entry.0.views)?);
         let clashes = |(theirs, also): &(Range<usize>, bool)| {
             let overlap = ours.start < theirs.end && theirs.start < ours.end;
             (mutable && *also) || (overlap && (mutable || *also))
@@ -86,7 +87,8 @@ struct Claim<'a>(&'a Section, bool);
 
 impl Drop for Claim<'_> {
     fn drop(&mut self) {
-        let (terms, mut views) = ((self.0.bytes.clone(), self.1), lock(&self.0.entry.0.views));
+        let Ok(mut views) = checked_lock(&self.0.entry.0.views) else { return };
+        let terms = (self.0.bytes.clone(), self.1);
         if let Some(index) = views.iter().position(|other| *other == terms) {
             views.swap_remove(index);
         }

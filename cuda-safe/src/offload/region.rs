@@ -168,6 +168,7 @@ impl<'scope> Region<'scope, '_> {
 
     /// Every step is taken, whatever fails. The first failure is the result.
     fn end(&self, copy_back: bool) -> Result<()> {
+        crate::fork::check()?;
         let (Shared { offload, arrivals, links }, stream) = (&self.shared, self.stream());
         // These keep the device's copies until after the wait.
         let (mapped, links) = (mem::take(&mut *lock(&self.mapped)), mem::take(&mut *lock(links)));
@@ -200,6 +201,7 @@ impl<'scope> Region<'scope, '_> {
 
 impl fmt::Debug for Region<'_, '_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Region").field("mapped", &lock(&self.mapped).len()).finish_non_exhaustive()
+        let mapped = crate::fork::checked_lock(&self.mapped).map_or(0, |mapped| mapped.len());
+        f.debug_struct("Region").field("mapped", &mapped).finish_non_exhaustive()
     }
 }

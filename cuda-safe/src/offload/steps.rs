@@ -74,7 +74,7 @@ impl Offload {
         }
         let (range, mut map) = (host.range(), map);
         map.present &= !in_place;
-        question(&mut lock(&self.context().0.mappings), &range, map)
+        question(&mut *crate::fork::checked_lock(&self.context().0.mappings)?, &range, map)
             .map_err(|why| refused(why, range))
     }
 

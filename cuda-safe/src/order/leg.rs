@@ -57,6 +57,7 @@ impl Default for Legs {
 impl Legs {
     #[inline]
     pub(super) fn current(&self) -> RwLockReadGuard<'_, Arc<Span>> {
+        crate::fork::before_lock();
         self.current.read().unwrap_or_else(PoisonError::into_inner)
     }
 

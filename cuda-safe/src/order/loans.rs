@@ -49,7 +49,7 @@ impl Frozen<'_> {
 
 impl Drop for Loan<'_> {
     fn drop(&mut self) {
-        let mut list = lock(&self.loans.0);
+        let Ok(mut list) = crate::fork::checked_lock(&self.loans.0) else { return };
         if let Some(index) = list.iter().position(|terms| *terms == self.terms) {
             list.swap_remove(index);
         }

@@ -75,8 +75,8 @@ impl Drop for Pooled {
         if self.captured {
             // SAFETY: it is ours, and its capture has ended.
             report(self.ctx.scope(|| unsafe { driver!(cuEventDestroy(self.raw.0)) }));
-        } else {
-            lock(&self.ctx.0.spare_events).push(self.raw);
+        } else if let Ok(mut spare) = crate::fork::checked_lock(&self.ctx.0.spare_events) {
+            spare.push(self.raw);
         }
     }
 }

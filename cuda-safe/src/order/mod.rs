@@ -68,6 +68,7 @@ impl Access<'_> {
     pub(crate) fn wait_on_host(&self) -> Result<()> {
         let caller = Location::caller();
         let wait = || -> Result<()> {
+            crate::fork::check()?;
             let mut uses = self.tracker.lock();
             let markers = close_conflicts(&mut uses, None, self, false, &mut Vec::new())?;
             if markers.is_empty() {

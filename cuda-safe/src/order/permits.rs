@@ -74,7 +74,7 @@ impl Tracker {
     #[cold]
     pub(crate) fn growing_end(&self) -> Option<usize> {
         let permits = self.permits.as_ref().filter(|permits| permits.grows)?;
-        Some(lock(&permits.allowed)[0].last().map_or(0, |all| all.end))
+        Some(crate::fork::checked_lock(&permits.allowed).ok()?[0].last().map_or(0, |all| all.end))
     }
 }
 

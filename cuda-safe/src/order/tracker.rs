@@ -87,6 +87,7 @@ impl Tracker {
     }
 
     pub(super) fn lock(&self) -> Locked<'_> {
+        crate::fork::before_lock();
         let uses = self.uses.write().unwrap_or_else(PoisonError::into_inner);
         // The gate orders this before the look that any later operation takes.
         if self.shortcut.swap(0, Ordering::Relaxed) != 0

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use super::StagingOptions;
 use super::block::{Block, Size};
+use crate::fork::checked_lock;
 use crate::{Result, Stream, lock};
 
 /// After pinning has failed, this many requests go by before it is tried again.
@@ -48,7 +49,7 @@ fn free(blocks: Vec<Block>) -> Result<()> {
 
 impl Shelf {
     pub(super) fn options(&self) -> StagingOptions {
-        lock(&self.state).options
+        checked_lock(&self.state).map_or(StagingOptions::off(), |state| state.options)
     }
 
     #[inline]
@@ -66,7 +67,7 @@ impl Shelf {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        let counts = lock(&self.state).counts;
+        let counts = checked_lock(&self.state).map_or([0; 2], |state| state.counts);
         [Size::Small, Size::Large].map(|size| counts[size as usize] * size.bytes()).iter().sum()
     }
 

@@ -111,7 +111,7 @@ impl<T: Pod> Reservation<T> {
                 let unmapped = self.space.unmap(range.clone());
                 let stuck = |error: Error| {
                     report(Err(error));
-                    self.space.mapped().remove(&range.start)
+                    self.space.mapped_mut().remove(&range.start)
                 };
                 *memory = unmapped.map_or_else(stuck, Some);
             })

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::mem;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use cuda_sys::driver::*;
 
@@ -14,7 +14,7 @@ use crate::drop_hook::report;
 use crate::memory::{Allocation, Kind, bytes_of};
 use crate::order::{Access, Permit, Permits, Tracked, share};
 use crate::ownership::Ownership;
-use crate::{Context, Error, Result, Stream, View, close, compat, lock};
+use crate::{Context, Error, Result, Stream, View, close, compat};
 
 /// Its methods need the context current.
 pub(super) struct Space {
@@ -28,7 +28,8 @@ struct Addresses {
     start: CUdeviceptr,
     bytes: usize,
     /// By offset.
-    mapped: Mutex<BTreeMap<usize, Physical>>,
+    /// Changed only through `&mut Space`, so a reader never waits, even in a forked child.
+    mapped: RwLock<BTreeMap<usize, Physical>>,
     ownership: Ownership,
     ctx: Context,
 }
@@ -54,7 +55,7 @@ impl Space {
         ownership: Ownership,
         permits: Permits,
     ) -> Self {
-        let mapped = Mutex::default();
+        let mapped = RwLock::default();
         let addresses = Arc::new(Addresses { start, bytes, mapped, ownership, ctx: ctx.clone() });
         let holder = Ownership::borrowed(Arc::clone(&addresses));
         let allocation = Allocation::new(ctx, start, bytes, Kind::Mapped, holder).barred(permits);
@@ -83,8 +84,12 @@ impl Space {
         Access { start, end, ..self.allocation.tracker().everything() }
     }
 
-    pub(super) fn mapped(&self) -> MutexGuard<'_, BTreeMap<usize, Physical>> {
-        lock(&self.addresses.mapped)
+    pub(super) fn mapped(&self) -> RwLockReadGuard<'_, BTreeMap<usize, Physical>> {
+        self.addresses.mapped.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn mapped_mut(&mut self) -> RwLockWriteGuard<'_, BTreeMap<usize, Physical>> {
+        self.addresses.mapped.write().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Waits, unmaps everything, and leaves the addresses to the caller.
@@ -117,7 +122,7 @@ impl Space {
             self.set_access(offset..offset + bytes, CU_MEM_ACCESS_FLAGS_PROT_READWRITE)
                 .inspect_err(|_| report(driver!(cuMemUnmap(address, bytes))))?;
         }
-        self.mapped().extend(memory.take().map(|memory| (offset, memory)));
+        self.mapped_mut().extend(memory.take().map(|memory| (offset, memory)));
         Ok(())
     }
 
@@ -142,7 +147,7 @@ impl Space {
     pub(super) unsafe fn unmap(&mut self, range: Range<usize>) -> Result<Physical> {
         // SAFETY: the caller's promise.
         unsafe { driver!(cuMemUnmap(self.start() + range.start as u64, range.len()))? };
-        Ok(self.mapped().remove(&range.start).expect("it was mapped"))
+        Ok(self.mapped_mut().remove(&range.start).expect("it was mapped"))
     }
 
     /// Queues clearing `range`, and permits uses that follow that.
@@ -164,7 +169,7 @@ impl Space {
 
 impl Drop for Addresses {
     fn drop(&mut self) {
-        let mapped = mem::take(&mut *lock(&self.mapped));
+        let mapped = mem::take(self.mapped.get_mut().unwrap_or_else(PoisonError::into_inner));
         // SAFETY: every use has finished. After a failure the addresses stay reserved.
         report(self.ctx.scope(|| unsafe {
             let unmap = |(offset, memory): (usize, Physical)| {

@@ -1,9 +1,15 @@
 //! Knowing that this process is a fork of one that had started CUDA.
 //!
 //! The driver is unusable there, and so are we: our threads are gone, and their locks stay taken.
+//! So every call and destructor comes here before its first lock, as entering a context does.
 #![allow(unsafe_code)]
 
+#[cfg(all(test, unix))]
+#[allow(clippy::undocumented_unsafe_blocks)]
+mod tests;
+
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard};
 
 use crate::{Error, Result};
 
@@ -36,4 +42,19 @@ pub(crate) fn check() -> Result<()> {
         ));
     }
     Ok(())
+}
+
+/// For a lock that can be reached with no [`check`] before it.
+#[inline]
+#[track_caller]
+pub(crate) fn checked_lock<T>(mutex: &Mutex<T>) -> Result<MutexGuard<'_, T>> {
+    check().map(|()| crate::lock(mutex))
+}
+
+/// Lets this crate's tests see a lock that a child could wait at for ever.
+#[inline]
+#[cfg_attr(test, track_caller)]
+pub(crate) fn before_lock() {
+    #[cfg(test)]
+    assert!(!is_child(), "a forked child asked for a lock");
 }
