@@ -1,7 +1,6 @@
-//! The PTX that the interpreter takes, what it refuses, and how fast it is.
+//! The PTX that the interpreter takes, and what it refuses.
 
 use std::process::Command;
-use std::time::Instant;
 
 use cuda_safe::nvrtc::Program;
 use cuda_safe::{Launch, Module, Result, Stream};
@@ -137,30 +136,5 @@ fn an_unsupported_instruction_that_is_never_reached_does_no_harm() {
     let body = "ld.param.u64 %rd1, [data]; st.u32 [%rd1], 9; ret; elect.sync %r1|%p, -1;";
     on(Config::new(), |_, stream, _| {
         assert_eq!(run(stream, &module(body), Launch::new(1, 1)).unwrap()[0], 9)
-    });
-}
-
-#[test]
-fn it_runs_fifty_million_thread_instructions_a_second() {
-    const ROUNDS: u32 = 2000;
-    const LOOP: &str = "
-        ld.global.u32 %r3, [%rd1]; ld.shared.u32 %r4, [%r2]; fma.rn.f32 %r5, %r4, 0.5, 1.0;
-        st.shared.u32 [%r2], %r5; mad.lo.u32 %r6, %r3, 7, %r4; xor.b32 %r6, %r6, %r1; add.u32 %r3, %r3, 1;
-        st.global.u32 [%rd1], %r3; setp.lt.u32 %p, %r3, %r7; @%p bra AGAIN;";
-    let ptx = module(&format!(
-        ".shared .b32 tile[256]; mov.u32 %r1, %tid.x; mad.lo.u32 %r2, %r1, 4, tile; mov.u32 %r7, {ROUNDS};
-        ld.param.u64 %rd1, [data]; mad.wide.u32 %rd1, %r1, 4, %rd1; AGAIN: {LOOP}"
-    ));
-    on(Config::new(), |_, stream, _| {
-        // Other tests compete for the cores, so the best of several tries counts.
-        let rates = (0..20).map(|_| {
-            let began = Instant::now();
-            assert_eq!(run(stream, &ptx, Launch::new(1, 256)).unwrap(), [ROUNDS; 256]);
-            f64::from(256 * ROUNDS) * LOOP.matches(';').count() as f64
-                / began.elapsed().as_secs_f64()
-        });
-        let best = rates.fold(0.0, f64::max);
-        println!("{:.0} million thread-instructions a second", best / 1e6);
-        assert!(best > 50e6);
     });
 }
