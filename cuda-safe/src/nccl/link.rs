@@ -109,15 +109,18 @@ impl Link {
     fn outcome(&self, function: &'static str, mut status: ncclResult_t) -> Result<(), Failure> {
         let began = Instant::now();
         while status == ncclInProgress {
-            match began.elapsed() {
-                // Only an abort keeps the call from queueing its work after all.
-                late if late > self.timeout && self.ownership.is_owned() => {
-                    return Err(Failure::Late(function, self.timeout));
-                }
-                early if early < SPIN => thread::yield_now(),
-                _ => thread::sleep(SPIN / 10),
+            let waited = began.elapsed();
+            if waited < SPIN {
+                thread::yield_now()
+            } else {
+                thread::sleep(SPIN / 10)
             }
+            // The clock is read first, so that a pause of this thread cannot make a finished call late.
             status = self.status();
+            // Only an abort keeps the call from queueing its work after all.
+            if status == ncclInProgress && waited > self.timeout && self.ownership.is_owned() {
+                return Err(Failure::Late(function, self.timeout));
+            }
         }
         if status == ncclSuccess { Ok(()) } else { Err(Failure::of(function, status)) }
     }

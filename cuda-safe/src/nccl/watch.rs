@@ -77,6 +77,8 @@ impl Watch {
     fn follow(&self, work: &Work) -> Result<Option<Failure>> {
         let mut began = None;
         loop {
+            // The clock is read first, so that a pause of this thread cannot make finished work late.
+            let running_for = began.as_ref().map(Instant::elapsed);
             if work.end.is_done()? {
                 return Ok(None);
             }
@@ -90,7 +92,7 @@ impl Watch {
                 return Ok(Some(Failure::of(work.function, status)));
             } else if began.is_none() && work.start.is_done()? {
                 began = Some(Instant::now());
-            } else if began.is_some_and(|began: Instant| began.elapsed() > timeout) {
+            } else if running_for.is_some_and(|time| time > timeout) {
                 return Ok(Some(Failure::Late(work.function, timeout)));
             }
             std::thread::sleep(PERIOD);
