@@ -16,6 +16,14 @@ static __device__ void spin(unsigned milliseconds) {
 /// Keeps its stream busy.
 extern "C" __global__ void delay(unsigned milliseconds) { spin(milliseconds); }
 
+/// Keeps its stream busy until the host sets `*flag`, or for `milliseconds` at most.
+extern "C" __global__ void wait_for_host(const unsigned *flag, unsigned milliseconds) {
+    const volatile unsigned *word = flag;
+    const unsigned long long end = now() + milliseconds * 1000000ull;
+    while (*word == 0 && now() < end) {
+    }
+}
+
 /// Waits, and then sets `*out`.
 extern "C" __global__ void delayed_store(int *out, int value, unsigned milliseconds) {
     spin(milliseconds);

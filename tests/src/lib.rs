@@ -3,6 +3,7 @@
 
 mod child;
 pub mod ordinary;
+mod waiting;
 
 use std::io::Write;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError, mpsc};
@@ -12,6 +13,7 @@ use cuda_safe::{Context, Device, Launch, Stream};
 use cuda_sim::{FindingKind, Machine};
 
 pub use self::child::{Peer, in_child, in_child_with, with_peer};
+pub use self::waiting::{Busy, PATIENCE, threads_named, wait_until};
 
 /// The kernels of kernels/probes.cu.
 pub mod kernels {

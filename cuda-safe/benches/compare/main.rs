@@ -3,6 +3,7 @@
 
 mod allocations;
 mod batches;
+mod callbacks;
 mod chart;
 mod collectives;
 mod copies;
@@ -58,6 +59,7 @@ fn run() -> Result<()> {
     launches::run(&mut races, &streams)?;
     graphs::run(&mut races, &streams.ours)?;
     let idle = futures::run(&mut races, &ctx)?;
+    callbacks::run(&mut races, &ctx)?;
     regions::run(&mut races, &streams.ours)?;
     collectives::run(&mut races)?;
     allocations::run(&mut races, &streams);

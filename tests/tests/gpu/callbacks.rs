@@ -4,11 +4,9 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use cuda_safe::{Context, ErrorKind, Result, Version, runtime};
-use cuda_tests::{STALL_MS, gpu, in_child, kernels, stall};
+use cuda_tests::{PATIENCE, STALL_MS, gpu, in_child, kernels, stall};
 
 use crate::{assert_refused, bump, one};
-
-const SOON: Duration = Duration::from_secs(20);
 
 #[test]
 fn callbacks_come_in_order_after_the_work_and_before_the_wait_ends() -> Result<()> {
@@ -41,7 +39,7 @@ fn a_callback_may_own_buffers_and_wait_for_its_own_stream_which_nobody_else_hold
         let seen = outcome.and(more).and(stream.synchronize()).and(pinned.into_vec());
         said.send(seen.and_then(|seen| cuda_safe::close((x, stream)).map(|()| seen))).unwrap();
     })?;
-    assert_eq!(heard.recv_timeout(SOON).unwrap()?, [6]);
+    assert_eq!(heard.recv_timeout(PATIENCE).unwrap()?, [6]);
     Ok(())
 }
 
@@ -61,11 +59,11 @@ fn every_handle_to_the_default_stream_waits_for_its_callbacks() -> Result<()> {
 fn a_slow_callback_holds_up_no_other_stream() -> Result<()> {
     let gpu = gpu();
     let ((release, released), (said, heard)) = (mpsc::channel(), mpsc::channel());
-    gpu.a.add_callback(move |_| said.send(released.recv_timeout(SOON)).unwrap())?;
+    gpu.a.add_callback(move |_| said.send(released.recv_timeout(PATIENCE)).unwrap())?;
     assert_eq!(gpu.a.download(&gpu.a.upload(&[1])?)?, [1]);
     assert!(!gpu.a.is_done()?);
     gpu.b.add_callback(move |_| release.send(()).unwrap())?;
-    assert_eq!(heard.recv_timeout(2 * SOON), Ok(Ok(())));
+    assert_eq!(heard.recv_timeout(PATIENCE), Ok(Ok(())));
     gpu.ctx.synchronize()
 }
 

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
 use cuda_safe::{Result, Until, ValueOp};
-use cuda_tests::{STALL_MS, gpu, in_child, kernels, stall};
+use cuda_tests::{PATIENCE, STALL_MS, gpu, in_child, kernels, stall};
 
 use crate::{one, random_bytes};
 
@@ -30,7 +30,7 @@ pub(crate) fn block_on<T>(future: impl Future<Output = T>) -> T {
     if let Poll::Ready(value) = poll() {
         return value;
     }
-    rung.recv_timeout(Duration::from_secs(60)).expect("the task was never woken");
+    rung.recv_timeout(PATIENCE).expect("the task was never woken");
     let Poll::Ready(value) = poll() else { panic!("the task was woken for nothing") };
     value
 }
@@ -61,7 +61,7 @@ fn a_future_stands_for_the_work_before_it_and_wakes_its_latest_task() -> Result<
     let [(old, not_rung), (new, rung)] = [bell(), bell()];
     let polls = [old, new].map(|waker| pin!(&mut download).poll(&mut Context::from_waker(&waker)));
     gate.store(1);
-    let woken = rung.recv_timeout(Duration::from_secs(10));
+    let woken = rung.recv_timeout(PATIENCE);
     gate.store(2);
     assert!(polls.iter().all(Poll::is_pending) && woken.is_ok() && not_rung.try_recv().is_err());
     assert_eq!(block_on(&mut download)?, [1]);
@@ -106,7 +106,7 @@ fn a_future_far_down_a_busy_stream_ends_with_its_own_work() -> Result<()> {
     std::thread::scope(|scope| {
         let (_watchdog, gate) = (watchdog, &gate);
         scope.spawn(move || {
-            _ = finished.recv_timeout(Duration::from_secs(10));
+            _ = finished.recv_timeout(PATIENCE);
             gate.store(99);
         });
         let futures = (1..=80).map(step).collect::<Result<Vec<_>>>()?;
@@ -122,34 +122,6 @@ fn a_future_far_down_a_busy_stream_ends_with_its_own_work() -> Result<()> {
         }
         gpu.ctx.synchronize()
     })
-}
-
-#[test]
-#[ignore = "needs a real GPU"]
-fn host_code_that_follows_only_a_wait_for_another_stream_is_prompt() -> Result<()> {
-    let gpu = gpu();
-    let (gate, event) = (gpu.ctx.new_host_flag::<u32>()?, gpu.ctx.new_event()?);
-    let mut delays = [vec![], vec![]];
-    for round in 1..=18 {
-        gpu.a.wait_value(&gate, Until::AtLeast(round))?;
-        gpu.a.record(&event).and(gpu.b.wait(&event))?;
-        let (ring, rung) = mpsc::channel();
-        match round % 2 {
-            0 => gpu.b.add_callback(move |_| _ = ring.send(()))?,
-            _ => gpu.b.launch_host(move || _ = ring.send(()))?,
-        }
-        std::thread::sleep(Duration::from_millis(2));
-        let began = std::time::Instant::now();
-        gate.store(round);
-        rung.recv().unwrap();
-        delays[round as usize % 2].push(began.elapsed());
-        gpu.b.synchronize()?;
-    }
-    for mut delays in delays {
-        delays.sort();
-        assert!(delays[4] < Duration::from_millis(20), "{delays:?}");
-    }
-    Ok(())
 }
 
 #[test]

@@ -1,14 +1,8 @@
-//! What must *not* wait. Each test stalls one stream, and finds it still busy at the end.
+//! What must *not* wait. Each test keeps one stream busy, and finds it still so at the end.
 
-use cuda_safe::Stream;
-use cuda_tests::{Gpu, STALL_MS, gpu, kernels, stall};
+use cuda_tests::{Busy, Gpu, gpu, kernels};
 
 use crate::one;
-
-#[track_caller]
-fn assert_busy(stream: &Stream) {
-    assert!(!stream.is_done().unwrap(), "something waited for the stalled stream");
-}
 
 /// The first copies pin memory, which is slow.
 fn warm() -> Gpu {
@@ -24,12 +18,12 @@ fn queueing_work_and_dropping_buffers_never_blocks_the_host() {
     let gpu = warm();
     let mut pinned = gpu.ctx.pinned::<i32>(1024).unwrap();
     let mut y = gpu.b.zeros::<i32>(1024).unwrap();
-    stall(&gpu.a);
+    let busy = Busy::new(&gpu.a);
     let x = gpu.a.upload(&[3; 1024]).unwrap();
     gpu.b.copy(&x, &mut y).unwrap();
     gpu.b.copy(&y, &mut pinned).unwrap();
     drop((x, y));
-    assert_busy(&gpu.a);
+    busy.assert_nothing_waited();
     assert_eq!(pinned.read().unwrap(), [3; 1024]);
 }
 
@@ -41,7 +35,7 @@ fn readers_do_not_wait_for_each_other() {
     let mut copy = gpu.a.zeros::<i32>(64).unwrap();
     gpu.b.copy(&weights, &mut pinned).unwrap();
     gpu.b.synchronize().unwrap();
-    stall(&gpu.a);
+    let busy = Busy::new(&gpu.a);
     gpu.a.copy(&weights, &mut copy).unwrap();
     gpu.a.copy(&pinned, &mut copy).unwrap();
     assert_eq!(pinned.read().unwrap(), [1; 64]);
@@ -49,7 +43,7 @@ fn readers_do_not_wait_for_each_other() {
     let table = gpu.b.upload(&[weights.as_raw()]).unwrap();
     unsafe { kernels::gather(&gpu.b, one().reads(&weights), &table, &mut first) }.unwrap();
     gpu.b.synchronize().unwrap();
-    assert_busy(&gpu.a);
+    busy.assert_nothing_waited();
 }
 
 #[test]
@@ -57,12 +51,13 @@ fn disjoint_views_are_written_at_once() {
     let gpu = warm();
     let mut x = gpu.a.zeros::<i32>(2).unwrap();
     let (left, right) = x.split_at_mut(1).unwrap();
+    let busy = Busy::new(&gpu.a);
     unsafe {
-        kernels::delayed_store(&gpu.a, one(), left, 1, STALL_MS).unwrap();
+        kernels::delayed_store(&gpu.a, one(), left, 1, 0).unwrap();
         kernels::delayed_store(&gpu.b, one(), right, 2, 0).unwrap();
     }
     gpu.b.synchronize().unwrap();
-    assert_busy(&gpu.a);
+    busy.assert_nothing_waited();
     assert_eq!(gpu.b.download(&x).unwrap(), [1, 2]);
 }
 
@@ -73,11 +68,11 @@ fn a_buffer_that_changes_hands_does_not_wait_for_later_unrelated_work() {
     unsafe {
         kernels::delayed_store(&gpu.b, one(), &mut x, 1, 0).unwrap();
         kernels::delayed_store(&gpu.a, one(), &mut x, 2, 0).unwrap();
-        stall(&gpu.a);
-        kernels::delayed_store(&gpu.b, one(), &mut x, 3, 0).unwrap();
     }
+    let busy = Busy::new(&gpu.a);
+    unsafe { kernels::delayed_store(&gpu.b, one(), &mut x, 3, 0) }.unwrap();
     gpu.b.synchronize().unwrap();
-    assert_busy(&gpu.a);
+    busy.assert_nothing_waited();
 }
 
 #[test]
@@ -88,9 +83,9 @@ fn a_reused_pinned_buffer_does_not_wait_for_later_unrelated_work() {
     gpu.a.copy(&pinned, &mut x).unwrap();
     pinned.write().unwrap()[0] = 1;
     gpu.a.copy(&pinned, &mut x).unwrap();
-    stall(&gpu.a);
+    let busy = Busy::new(&gpu.a);
     pinned.write().unwrap()[0] = 2;
-    assert_busy(&gpu.a);
+    busy.assert_nothing_waited();
 }
 
 #[test]
@@ -98,11 +93,12 @@ fn an_awaited_download_does_not_wait_for_what_its_stream_does_next() -> cuda_saf
     let gpu = gpu();
     let (x, stalled) = (gpu.a.upload(&[1])?, gpu.ctx.new_event()?);
     crate::futures::block_on(gpu.a.download_async(&x))?;
-    unsafe { cuda_tests::kernels::delay(&gpu.a, crate::one(), 20)? };
+    unsafe { kernels::delay(&gpu.a, crate::one(), 20)? };
     let download = gpu.a.download_async(&x);
-    stall(&gpu.a);
+    let busy = Busy::new(&gpu.a);
     gpu.a.record(&stalled)?;
     assert_eq!(crate::futures::block_on(download)?, [1]);
     assert!(!stalled.is_done()?);
+    drop(busy);
     gpu.ctx.synchronize()
 }

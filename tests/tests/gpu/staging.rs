@@ -1,10 +1,10 @@
 //! The bounds on staging. Each test has a context of its own, since they are the context's.
 
-use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::thread;
+use std::time::Duration;
 
 use cuda_safe::{Context, StagingOptions, Stream};
-use cuda_tests::{gpu, in_child};
+use cuda_tests::{gpu, in_child, threads_named, wait_until};
 
 use crate::random_bytes;
 
@@ -13,12 +13,6 @@ fn round_trip(stream: &Stream, len: usize) {
     let buffer = stream.upload(&data).unwrap();
     stream.copy(&buffer, &mut back).unwrap();
     assert!(back == data && stream.download(&buffer).unwrap() == data, "{len} bytes");
-}
-
-fn copy_threads() -> usize {
-    let names = fs::read_dir("/proc/self/task").unwrap().flatten();
-    let names = names.filter_map(|task| fs::read_to_string(task.path().join("comm")).ok());
-    names.filter(|name| name.trim() == "cuda-copy").count()
 }
 
 #[test]
@@ -84,15 +78,10 @@ fn threads_start_on_demand_keep_within_the_bound_and_the_cores_and_end_when_idle
     in_child(|| {
         let gpu = gpu();
         let settles_at = |count: usize| {
-            let began = Instant::now();
-            thread::sleep(Duration::from_millis(100));
-            while copy_threads() != count && began.elapsed() < Duration::from_secs(8) {
-                thread::sleep(Duration::from_millis(50));
-            }
-            assert_eq!(copy_threads(), count);
+            wait_until(&format!("{count} threads copy"), || threads_named("cuda-copy") == count);
         };
         round_trip(&gpu.a, 256 << 10);
-        assert_eq!(copy_threads(), 0);
+        assert_eq!(threads_named("cuda-copy"), 0);
         let cores = thread::available_parallelism().unwrap().get();
         for threads in [1, 2, 7] {
             gpu.ctx.set_staging(StagingOptions::new().threads(threads)).unwrap();

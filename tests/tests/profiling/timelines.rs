@@ -6,7 +6,7 @@ use std::thread;
 use cuda_safe::cupti::{Activity, Direction, Recorder, RecorderOptions, Timeline};
 use cuda_safe::nvtx::{self, Attributes, Domain, Payload};
 use cuda_safe::{Launch, Result, Stream};
-use cuda_tests::{foreign, gpu, in_child, kernels, stall};
+use cuda_tests::{Busy, foreign, gpu, in_child, kernels, stall};
 
 use crate::{AWKWARD, events, named};
 
@@ -64,13 +64,13 @@ fn kernels_of_a_millisecond_agree_with_events() -> Result<()> {
     let marks = (0..=20).map(|_| gpu.ctx.new_event()).collect::<Result<Vec<_>>>()?;
     let timeline = record(|| {
         // So that no event waits for the host.
-        stall(&gpu.a);
+        let _busy = Busy::new(&gpu.a);
         gpu.a.record(&marks[0])?;
         marks[1..].iter().try_for_each(|mark| delay(&gpu.a, 1).and(gpu.a.record(mark)))
     })?;
     let (kernels, mut worst) = (named(&timeline, "delay"), 0.0_f64);
-    assert_eq!(kernels.len(), 21);
-    for (kernel, pair) in kernels[1..].iter().zip(marks.windows(2)) {
+    assert_eq!(kernels.len(), 20);
+    for (kernel, pair) in kernels.iter().zip(marks.windows(2)) {
         let ratio = kernel.duration().div_duration_f64(pair[1].elapsed_since(&pair[0])?);
         worst = worst.max((ratio - 1.0).abs());
     }

@@ -131,3 +131,21 @@ fn futures_share_their_side_streams_and_make_no_call_while_they_wait() {
         s.context().synchronize().unwrap();
     });
 }
+
+/// Without the event, the driver can take 100 ms to notice that the stream has reached the call.
+#[test]
+fn host_code_that_follows_a_wait_for_another_stream_follows_an_event_too() {
+    on(Config::new(), |machine, a, b| {
+        let event = a.context().new_event().unwrap();
+        for function in ["cuStreamAddCallback", "cuLaunchHostFunc"] {
+            a.record(&event).and(b.wait(&event)).unwrap();
+            let calls = machine.calls_during(|| match function {
+                "cuLaunchHostFunc" => b.launch_host(|| ()).unwrap(),
+                _ => b.add_callback(drop).unwrap(),
+            });
+            let place = |name: &str| calls.iter().position(|call| call.function == name).unwrap();
+            assert!(place("cuEventRecord") < place(function), "{calls:?}");
+            b.synchronize().unwrap();
+        }
+    });
+}

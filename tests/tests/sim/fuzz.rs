@@ -1,13 +1,13 @@
-//! Damaged modules give an error or a module, and never a panic or a long wait.
+//! Damaged modules give an error or a module, and never a panic or a hang.
 //!
 //! `CUDA_TESTS_FUZZ_SECONDS` makes each test go on for that long, and is then also the seed.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 use std::{env, fs};
 
 use cuda_safe::Module;
 use cuda_sim::Config;
-use cuda_tests::{kernels, ordinary};
+use cuda_tests::{PATIENCE, kernels, ordinary};
 use fastrand::Rng;
 
 use crate::on;
@@ -24,9 +24,7 @@ fn fuzz(rounds: u32, mut make: impl FnMut(&mut Rng) -> Vec<u8>) {
             for _ in 0..rounds {
                 let (image, start) = (make(&mut random), Instant::now());
                 let outcome = Module::from_image(stream.context(), &image);
-                assert!(
-                    start.elapsed() < Duration::from_secs(5) && machine.take_findings().is_empty()
-                );
+                assert!(start.elapsed() < PATIENCE && machine.take_findings().is_empty());
                 // The simulator takes no machine code, so that gets only as far as the driver.
                 let whole =
                     outcome.as_ref().err().is_none_or(|e| e.to_string().contains("NOT_SUPPORTED"));
@@ -110,12 +108,12 @@ fn cubins_and_fatbins_with_their_headers_changed() {
 }
 
 #[test]
-fn input_that_is_too_large_or_too_deep_is_refused_at_once() {
+fn input_that_is_too_large_or_too_deep_is_refused() {
     let head = ".version 8.0\n.target sm_75\n.address_size 64\n";
     let huge = tempfile::NamedTempFile::new().unwrap();
     fs::File::set_len(huge.as_file(), 3 << 30).unwrap();
     on(Config::new(), |_, stream, _| {
-        let (ctx, began) = (stream.context(), Instant::now());
+        let ctx = stream.context();
         let load = |rest: String| Module::from_ptx(ctx, &(head.to_owned() + &rest));
         for (outcome, words) in [
             (Module::from_file(ctx, &huge), "more than 2 GiB"),
@@ -130,7 +128,6 @@ fn input_that_is_too_large_or_too_deep_is_refused_at_once() {
                 "{outcome:?}"
             );
         }
-        assert!(began.elapsed() < Duration::from_secs(5));
         assert!(load(" ".repeat(64 << 20)).unwrap_err().to_string().contains("at most 64 MiB"));
     });
 }

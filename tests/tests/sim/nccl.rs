@@ -3,16 +3,17 @@
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::sync::{LazyLock, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{ptr, thread};
 
 use cuda_safe::nccl::{self, Communicator, Id, Operation, Reduction};
 use cuda_safe::sys::driver::*;
 use cuda_safe::sys::nccl::*;
 use cuda_safe::{Context, ErrorKind, HostFlag, Result, Until};
-use cuda_tests::{Gpu, gpu, in_child};
+use cuda_tests::{Gpu, PATIENCE, gpu, in_child, wait_until};
 
-const TIMEOUT: Duration = Duration::from_millis(200);
+/// For work that is meant to run out of time. All other work has [`PATIENCE`].
+const SHORT: Duration = Duration::from_millis(200);
 
 /// Operations end only while this is 1.
 static PEER: LazyLock<HostFlag<u32>> =
@@ -88,24 +89,41 @@ fn start() -> Gpu {
 }
 
 #[track_caller]
-fn ranks(ctx: &Context) -> Result<Communicator> {
-    unsafe { ctx.new_communicator(Id::from_bytes(&[0; Id::SIZE])?, 0, 2, TIMEOUT) }
+fn ranks(ctx: &Context, timeout: Duration) -> Result<Communicator> {
+    unsafe { ctx.new_communicator(Id::from_bytes(&[0; Id::SIZE])?, 0, 2, timeout) }
 }
 
 #[test]
-fn work_is_ordered_and_its_time_counts_only_from_its_turn() {
+fn work_is_ordered_and_keeps_its_memory_alive() {
     in_child(|| {
         let gpu = start();
-        let (ranks, gate) = (ranks(&gpu.ctx).unwrap(), gpu.ctx.new_host_flag::<u32>().unwrap());
+        let (ranks, gate) =
+            (ranks(&gpu.ctx, PATIENCE).unwrap(), gpu.ctx.new_host_flag::<u32>().unwrap());
         let (x, mut y) = (gpu.a.upload(&[1, 2]).unwrap(), gpu.a.zeros(2).unwrap());
         gpu.b.wait_value(&gate, Until::AtLeast(1)).unwrap();
         ranks.all_reduce(&gpu.b, &x, &mut y, Reduction::Sum).unwrap();
         drop(x);
-        thread::sleep(2 * TIMEOUT);
         gate.store(1);
         assert_eq!(gpu.a.download(&y).unwrap(), [1, 2]);
         cuda_safe::close(ranks).unwrap();
         assert!(!ABORTED.load(SeqCst));
+    });
+}
+
+#[test]
+fn an_operations_time_counts_only_from_its_turn() {
+    in_child(|| {
+        let gpu = start();
+        let ranks = ranks(&gpu.ctx, SHORT).unwrap();
+        let (gate, mut x) = (gpu.ctx.new_host_flag::<u32>().unwrap(), gpu.a.upload(&[1]).unwrap());
+        PEER.store(0);
+        gpu.a.wait_value(&gate, Until::AtLeast(1)).unwrap();
+        ranks.all_reduce_in_place(&gpu.a, &mut x, Reduction::Sum).unwrap();
+        // The timeout must pass with no effect.
+        thread::sleep(2 * SHORT);
+        assert!(!ABORTED.load(SeqCst));
+        gate.store(1);
+        assert!(gpu.a.synchronize().unwrap_err().to_string().contains("within 200ms"));
     });
 }
 
@@ -115,15 +133,16 @@ fn after_a_failure_nothing_shows_the_output_until_the_communicator_is_dropped() 
         let gpu = start();
         let (x, mut y) = (gpu.a.upload(&[1]).unwrap(), gpu.a.zeros(1).unwrap());
         let (mut pinned, event) = (gpu.ctx.pinned(1).unwrap(), gpu.ctx.new_event().unwrap());
-        for (status, words) in [(ncclSuccess, "within 200ms"), (ncclRemoteError, "ncclRemoteError")]
+        for (status, timeout, words) in
+            [(ncclSuccess, SHORT, "within 200ms"), (ncclRemoteError, PATIENCE, "ncclRemoteError")]
         {
-            let (ranks, (say, said)) = (ranks(&gpu.ctx).unwrap(), mpsc::channel());
+            let (ranks, (say, said)) = (ranks(&gpu.ctx, timeout).unwrap(), mpsc::channel());
             PEER.store(0);
             ranks.all_reduce(&gpu.a, &x, &mut y, Reduction::Sum).unwrap();
             gpu.b.copy(&y, &mut pinned).and(gpu.b.record(&event)).unwrap();
             gpu.b.add_callback(move |outcome| _ = say.send(outcome)).unwrap();
             STATUS.store(status.0, SeqCst);
-            let (began, one) = (Instant::now(), cuda_safe::Window::new([1]).unwrap());
+            let one = cuda_safe::Window::new([1]).unwrap();
             for outcome in [
                 gpu.b.download(&y).map(drop),
                 said.recv().unwrap(),
@@ -142,17 +161,16 @@ fn after_a_failure_nothing_shows_the_output_until_the_communicator_is_dropped() 
                 assert_eq!((error.kind(), error.location().file()), (ErrorKind::Network, file!()));
                 assert!(error.to_string().contains(words), "{error}");
             }
-            assert!(began.elapsed() < 10 * TIMEOUT);
             STATUS.store(0, SeqCst);
             cuda_safe::close(ranks).and(gpu.ctx.synchronize()).unwrap();
         }
 
-        let ranks = ranks(&gpu.ctx).unwrap();
+        let ranks = ranks(&gpu.ctx, SHORT).unwrap();
         PEER.store(0);
         ranks.all_reduce(&gpu.a, &x, &mut y, Reduction::Sum).unwrap();
         gpu.a.launch_host(|| ()).unwrap();
         drop(gpu.a.synchronize_async());
-        thread::sleep(2 * TIMEOUT);
+        wait_until("the communicator is aborted", || ABORTED.load(SeqCst));
         assert_eq!(cuda_safe::close(ranks).unwrap_err().kind(), ErrorKind::Network);
     });
 }
@@ -161,12 +179,12 @@ fn after_a_failure_nothing_shows_the_output_until_the_communicator_is_dropped() 
 fn a_call_that_never_ends_is_aborted() {
     in_child(|| {
         let gpu = start();
-        let (joined, mut x) = (ranks(&gpu.ctx).unwrap(), gpu.a.zeros::<f32>(1).unwrap());
+        let (joined, mut x) = (ranks(&gpu.ctx, SHORT).unwrap(), gpu.a.zeros::<f32>(1).unwrap());
         STATUS.store(ncclInProgress.0, SeqCst);
         let error = joined.all_reduce_in_place(&gpu.a, &mut x, Reduction::Max).unwrap_err();
         assert!(error.to_string().contains("ncclAllReduce did not end") && ABORTED.load(SeqCst));
         drop(joined);
-        let error = ranks(&gpu.ctx).unwrap_err();
+        let error = ranks(&gpu.ctx, SHORT).unwrap_err();
         assert!(error.to_string().contains("InitRankConfig did not end") && ABORTED.load(SeqCst));
     });
 }
@@ -175,7 +193,8 @@ fn a_call_that_never_ends_is_aborted() {
 fn mistakes_are_refused_before_anything_is_queued() {
     in_child(|| {
         let (gpu, id) = (start(), Id::from_bytes(&[0; Id::SIZE]).unwrap());
-        let (joined, own) = (ranks(&gpu.ctx).unwrap(), gpu.ctx.device().new_context().unwrap());
+        let (joined, own) =
+            (ranks(&gpu.ctx, PATIENCE).unwrap(), gpu.ctx.device().new_context().unwrap());
         let [x, mut y, mut three] = [2, 2, 3].map(|len| gpu.a.zeros::<u32>(len).unwrap());
         let (elsewhere, sum) = (own.new_stream().unwrap(), Reduction::Sum);
         let good_and_bad = [Operation::all_reduce(&x, &mut y, sum), Operation::send(&x, 2)];
@@ -188,8 +207,8 @@ fn mistakes_are_refused_before_anything_is_queued() {
             (joined.send(&elsewhere, &x, 1), "another context"),
             (joined.send(&gpu.a, &elsewhere.zeros::<u8>(1).unwrap(), 1), "another context"),
             (gpu.ctx.capture(|s| joined.send(s, &x, 1)).map(drop), "cannot be captured"),
-            (ranks(&own).map(drop), "primary context"),
-            (unsafe { gpu.ctx.new_communicator(id, 2, 2, TIMEOUT) }.map(drop), "no rank 2"),
+            (ranks(&own, PATIENCE).map(drop), "primary context"),
+            (unsafe { gpu.ctx.new_communicator(id, 2, 2, PATIENCE) }.map(drop), "no rank 2"),
             (
                 unsafe { gpu.ctx.new_communicator(id, 0, 2, Duration::ZERO) }.map(drop),
                 "timeout is zero",

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use cuda_sim::{Config, Machine};
+use cuda_tests::PATIENCE;
 
 #[path = "../random_program/mod.rs"]
 mod program;
@@ -17,7 +18,7 @@ fn random_programs_match_the_sequential_model_with_no_finding() {
             }
             // A helper thread lets go of host functions, once they have run.
             let began = Instant::now();
-            while !machine.alive().is_empty() && began.elapsed() < Duration::from_secs(10) {
+            while !machine.alive().is_empty() && began.elapsed() < PATIENCE {
                 std::thread::sleep(Duration::from_millis(1));
             }
             assert!(machine.alive().is_empty(), "{:?}", machine.alive());

@@ -1,16 +1,22 @@
 //! Exits, forks and faults in the middle of work.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::{process, thread};
 
 use cuda_safe::offload::Offload;
 use cuda_safe::texture::Shape;
 use cuda_safe::{Buffer, Context, Module, Result, Stream};
-use cuda_tests::{Gpu, gpu, in_child, kernels, stall, with_peer};
+use cuda_tests::{Gpu, gpu, in_child, kernels, stall, wait_until, with_peer};
 
 use crate::futures::block_on;
 use crate::{bump, one};
+
+/// How many rounds [`churn`] has finished, on all threads. Each test has a process of its own.
+static ROUNDS: AtomicUsize = AtomicUsize::new(0);
+
+fn wait_for_rounds(count: usize) {
+    wait_until("the other threads are at work", || ROUNDS.load(Ordering::Relaxed) >= count);
+}
 
 /// Keeps every kind of thread and lock of ours busy, until a call fails or it is told to stop.
 fn churn(stream: &Stream, stop: &AtomicBool) -> Result<()> {
@@ -20,6 +26,7 @@ fn churn(stream: &Stream, stop: &AtomicBool) -> Result<()> {
         bump(stream, &mut x, 1).and(stream.launch_host(|| {}))?;
         drop(stream.download_async(&x));
         stream.download(&x).and(stream.add_callback(move |_| drop(x)))?;
+        ROUNDS.fetch_add(1, Ordering::Relaxed);
     }
     Ok(())
 }
@@ -35,7 +42,7 @@ fn a_process_can_exit_with_work_in_flight() {
             for stream in [gpu.b.clone(), gpu.ctx.new_stream()?, gpu.ctx.new_stream()?] {
                 thread::spawn(move || churn(&stream, &AtomicBool::new(false)));
             }
-            thread::sleep(Duration::from_millis(fastrand::u64(50..150)));
+            wait_for_rounds(fastrand::usize(10..40));
             stall(&gpu.a);
             let x = gpu.a.upload(&[1])?;
             let _pending = gpu.a.download_async(&x);
@@ -100,7 +107,7 @@ fn after_a_fork_each_call_is_an_error_and_the_parent_goes_on() {
                 let mut pinned = gpu.ctx.pinned::<u8>(1).unwrap();
                 let child = unsafe { libc::fork() };
                 if child == 0 {
-                    unsafe { libc::alarm(10) };
+                    unsafe { libc::alarm(60) };
                     let mut outcomes = try_everything(&gpu, &mut x, &made);
                     outcomes.extend([Context::primary(0).map(drop), pinned.write().map(drop)]);
                     drop((x, made, pinned));
@@ -136,7 +143,7 @@ fn after_a_fault_every_call_on_every_thread_fails_cleanly() {
         let streams = [(); 4].map(|()| gpu.ctx.new_stream().unwrap());
         thread::scope(|scope| {
             let busy = streams.each_ref().map(|stream| scope.spawn(|| churn(stream, &never)));
-            thread::sleep(Duration::from_millis(100));
+            wait_for_rounds(20);
             unsafe { kernels::delayed_trap(&gpu.a, one(), 1) }.unwrap();
             assert!(gpu.a.synchronize().unwrap_err().is_fatal());
             busy.into_iter()

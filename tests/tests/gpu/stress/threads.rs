@@ -7,12 +7,15 @@ use std::{fs, ptr, thread};
 use cuda_safe::sys::driver::{cuCtxGetCurrent, cuCtxSetCurrent};
 use cuda_safe::{Buffer, Context, Result, StagingOptions, Stream, check};
 use cuda_sim::Machine;
-use cuda_tests::{Gpu, gpu, in_child};
+use cuda_tests::{Gpu, gpu, in_child, threads_named, wait_until};
 
 use crate::futures::block_on;
 use crate::{bump, open_descriptors};
 
 const THREADS: usize = 16;
+
+/// Each thread does this many rounds, however slow the machine is, and more if there is time.
+const FEWEST_ROUNDS: usize = 12;
 
 /// A buffer whose elements count up from a number.
 type Parcel = (Buffer<i32>, i32);
@@ -102,7 +105,7 @@ fn work(gpu: &Gpu, foreign: &Context, time: Duration) -> Result<usize> {
     let end = Instant::now() + time;
     let one_thread = move || {
         let (mut own, mut random, mut rounds) = (gpu.ctx.new_stream()?, fastrand::Rng::new(), 0);
-        while Instant::now() < end {
+        while rounds < FEWEST_ROUNDS || Instant::now() < end {
             let (other, mut after) = (shared.foreign.as_raw(), ptr::null_mut());
             let before = [ptr::null_mut(), other, gpu.ctx.as_raw()][random.usize(..3)];
             unsafe { check!(cuCtxSetCurrent(before))? };
@@ -122,13 +125,15 @@ fn work(gpu: &Gpu, foreign: &Context, time: Duration) -> Result<usize> {
     Ok(rounds)
 }
 
-/// Once our helpers have had time to end: bytes of device memory in our pool, bytes of host memory
+/// Once our helper threads have ended: bytes of device memory in our pool, bytes of host memory
 /// that the driver has mapped, threads and descriptors.
 fn holdings(ctx: &Context) -> Result<[usize; 4]> {
     ctx.synchronize()?;
     ctx.set_staging(StagingOptions::off()).and(ctx.set_staging(StagingOptions::new()))?;
     ctx.pool()?.trim(0)?;
-    thread::sleep(Duration::from_millis(5500));
+    wait_until("the helper threads end", || {
+        threads_named("cuda-copy") + threads_named("cuda-callback") == 0
+    });
     let maps = fs::read_to_string("/proc/self/maps").unwrap();
     let of_driver =
         maps.lines().filter(|line| line.contains("/dev/zero") || line.contains("/dev/nvidiactl"));
@@ -167,7 +172,6 @@ fn stress() -> Result<()> {
     eprintln!(
         "{rounds} rounds; pool, pinned, threads, descriptors and free: {before:?}, then {after:?}"
     );
-    assert!(rounds > 10 * THREADS);
     assert_eq!(objects(), at_first);
     // The driver's own queues and tables come and go, a page of 2 MiB at a time.
     let near = |now: usize, then: usize| now.abs_diff(then) <= 8 << 20;
@@ -189,7 +193,7 @@ fn replays_on_a_shared_stream_leave_other_threads_work_in_order() -> Result<()> 
         let (own, mut x, mut y) = (gpu.ctx.new_stream()?, gpu.a.zeros(1)?, gpu.b.zeros(1)?);
         let (graph, ()) = gpu.ctx.capture(|s| bump(s, &mut y, 1))?;
         let (any, mut rounds) = (|| [&gpu.a, &gpu.b, &own][fastrand::usize(..3)], 0);
-        while Instant::now() < end {
+        while rounds < FEWEST_ROUNDS as i32 || Instant::now() < end {
             rounds += 1;
             any().copy(&[2 * rounds], &mut x).and(bump(any(), &mut x, 1))?;
             assert_eq!(any().download(&x)?, [2 * rounds + 1]);
