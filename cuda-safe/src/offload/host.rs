@@ -4,18 +4,20 @@
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::sync::{Arc, Weak};
 use std::{ptr, slice};
 
 use bytemuck::Pod;
 
-use super::Mapped;
 use super::arrivals::Arrivals;
+use super::buffer::MappingGuard;
+use super::{HostBuffer, HostView, Mapped};
 use crate::memory::Region;
 use crate::ownership::Handle;
-use crate::{Error, Managed, Memory, Pinned, Result, Stream, View, ViewMut};
+use crate::{Context, Error, Managed, Memory, Pinned, Result, Stream, View, ViewMut};
 
-/// Host data that can be mapped: `&` or `&mut` of a slice, array, `Vec` or boxed slice, of
-/// [`Pinned`] or [`Managed`] memory or a view of it, or of a [`Mapped`] handle.
+/// Host data that can be mapped: `&` or `&mut` of a slice, array, `Vec` or boxed slice, of a
+/// [`HostBuffer`], [`Pinned`] or [`Managed`] memory or a view of one, or of a [`Mapped`] handle.
 ///
 /// Whatever copies to the host needs `&mut`, and is an error without.
 pub trait Mappable<'a>: sealed::Borrowed<'a, Self::Item> {
@@ -25,6 +27,17 @@ pub trait Mappable<'a>: sealed::Borrowed<'a, Self::Item> {
 
 /// [`Mappable`] data that a queued transfer can keep alive: pinned or managed memory.
 pub trait Owned<'a>: Mappable<'a> {}
+
+/// [`Mappable`] data that can stay mapped after the call, because the library learns when it is
+/// freed: a [`HostBuffer`], pinned or managed memory, or a view or a [`Mapped`] handle of one.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` could be freed while it is still mapped",
+    note = "move the data into a `HostBuffer`, and take a part with its `slice`; or map it in a region"
+)]
+pub trait Enterable<'a>: Mappable<'a> {}
+
+/// Lives as long as some pinned or managed memory does.
+pub(super) type Liveness = Weak<dyn Send + Sync>;
 
 /// Some host bytes, borrowed for `'a`.
 #[derive(Clone, Copy)]
@@ -37,6 +50,8 @@ pub struct Host<'a> {
     pub(super) writable: bool,
     /// Downloads that may be on their way to these bytes.
     pub(super) expected: Option<&'a Arrivals>,
+    /// Present if the bytes are in a [`HostBuffer`].
+    pub(super) guard: Option<&'a MappingGuard>,
 }
 
 #[derive(Clone, Copy)]
@@ -55,12 +70,36 @@ impl<'a> Host<'a> {
     fn plain<T>(slice: *mut [T], writable: bool) -> Self {
         let place = Place::Plain(Handle(slice.cast()), PhantomData);
         let len = slice.len();
-        Self { place, bytes: len * size_of::<T>(), len, writable, expected: None }
+        Self { place, bytes: len * size_of::<T>(), len, writable, expected: None, guard: None }
     }
 
     pub(super) fn tracked<T: Pod>(view: View<'a, T>, writable: bool) -> Self {
         let (place, bytes) = (Place::Tracked(view.region), view.region.bytes);
-        Self { place, bytes, len: view.len(), writable, expected: None }
+        Self { place, bytes, len: view.len(), writable, expected: None, guard: None }
+    }
+
+    fn guarded_by(self, guard: &'a MappingGuard) -> Self {
+        Self { guard: Some(guard), ..self }
+    }
+
+    /// Makes sure that a mapping in `ctx` which outlasts the borrow cannot outlast the memory.
+    /// A host buffer ends its own mappings. For other memory, the entry must be given the result.
+    pub(super) fn watch_for_free(&self, ctx: &Context) -> Result<Option<Liveness>> {
+        let allocation = match self.place {
+            Place::Tracked(region) => region.access(false).map(|access| access.tracker.owner()),
+            Place::Plain(..) => None,
+        };
+        match (self.guard, allocation) {
+            _ if self.bytes == 0 => Ok(None),
+            (Some(guard), _) => guard.add(ctx).map(|()| None),
+            (None, Some(allocation)) if !allocation.is_borrowed() => {
+                Ok(Some(Arc::downgrade(&allocation) as Liveness))
+            }
+            _ => Err(Error::invalid(
+                "the data is borrowed only until its region ends, so it cannot stay mapped; \
+                 move it into a `HostBuffer`",
+            )),
+        }
     }
 
     /// Its key in the table.
@@ -141,9 +180,12 @@ pub(super) mod sealed {
         fn shared(&self) -> Host<'_>;
         fn exclusive(&mut self) -> Host<'_>;
     }
+
+    /// Data behind an [`Enterable`](super::Enterable) reference.
+    pub trait Watched: Data {}
 }
 
-use self::sealed::{Borrowed, Data};
+use self::sealed::{Borrowed, Data, Watched};
 
 impl<'a, D: Data + ?Sized> Mappable<'a> for &'a D {
     type Item = D::Item;
@@ -155,6 +197,21 @@ impl<'a, D: Data + ?Sized> Mappable<'a> for &'a mut D {
 
 impl<'a, D: Data + Memory> Owned<'a> for &'a D {}
 impl<'a, D: Data + Memory> Owned<'a> for &'a mut D {}
+
+#[diagnostic::do_not_recommend]
+impl<'a, D: Watched> Enterable<'a> for &'a D {}
+#[diagnostic::do_not_recommend]
+impl<'a, D: Watched> Enterable<'a> for &'a mut D {}
+
+impl<T: Pod> Watched for HostBuffer<T> {}
+impl<T: Pod> Watched for HostView<'_, T> {}
+impl<T: Pod> Watched for Pinned<T> {}
+impl<T: Pod> Watched for Managed<T> {}
+impl<T: Pod> Watched for View<'_, T> {}
+impl<T: Pod> Watched for ViewMut<'_, T> {}
+impl<T: Pod> Watched for Mapped<'_, T> {}
+impl<D: Watched> Watched for &D {}
+impl<D: Watched> Watched for &mut D {}
 
 impl<'a, D: Data + ?Sized> Borrowed<'a, D::Item> for &'a D {
     fn into_host(self) -> Host<'a> {
@@ -191,6 +248,11 @@ data! {
     [const N: usize] [T; N], |s| s[..].shared(), s[..].exclusive();
     [] Vec<T>, |s| s[..].shared(), s[..].exclusive();
     [] Box<[T]>, |s| s[..].shared(), s[..].exclusive();
+    [] HostBuffer<T>, |b| b[..].shared().guarded_by(&b.mappings), {
+        let HostBuffer { mappings, elements } = b;
+        elements.exclusive().guarded_by(mappings)
+    };
+    [] HostView<'_, T>, |v| v.elements.shared().guarded_by(v.mappings), HostView::shared(v);
     [] Pinned<T>, |m| Host::tracked(m.view(), false), Host::tracked(m.view(), true);
     [] Managed<T>, |m| Host::tracked(m.view(), false), Host::tracked(m.view(), true);
     [] ViewMut<'_, T>, |m| Host::tracked(m.0, false), Host::tracked(m.0, true);

@@ -44,7 +44,8 @@ impl<'a, T: Pod> Mapped<'a, T> {
     pub(super) fn host_side(&self) -> Host<'_> {
         match &self.target {
             Target::Lent(section) => {
-                Host::tracked(View::<T>::new(section.region(), self.host.len), self.host.writable)
+                let view = View::<T>::new(section.region(), self.host.len);
+                Host { guard: self.host.guard, ..Host::tracked(view, self.host.writable) }
             }
             _ => Host { expected: Some(&self.region.arrivals), ..self.host },
         }

@@ -17,10 +17,11 @@
 //!
 //! Each context has one table of host ranges, each with a count and a copy on the device. A range
 //! lies inside an entry or is absent; one that overlaps an entry in part is an error. An entry keeps
-//! its context alive. Its address is only a key: if you free data that is still entered, whatever
-//! comes to lie there looks present and has stale contents on the device, and nothing worse.
+//! its context alive, and ends when its host memory is freed. So data that stays mapped outside a
+//! region must be [`Enterable`]: a [`HostBuffer`], or pinned or managed memory.
 
 mod arrivals;
+mod buffer;
 mod entry;
 mod host;
 mod map;
@@ -31,16 +32,17 @@ mod table;
 
 use std::sync::Mutex;
 
+pub use self::buffer::{HostBuffer, HostView};
 use self::entry::Entry;
 pub use self::entry::{OnDevice, OnDeviceMut};
-pub use self::host::{Mappable, Owned};
+pub use self::host::{Enterable, Mappable, Owned};
 pub use self::map::Map;
 pub use self::mapped::Mapped;
 pub use self::region::Region;
-use self::steps::{Via, refused};
+use self::steps::Via;
 use self::table::Table;
 use crate::memory::check_alignment;
-use crate::{Buffer, Context, Error, Refused, Result, Stream, lock};
+use crate::{Buffer, Context, Error, Refused, Result, Stream};
 
 pub(crate) type Mappings = Mutex<Table<Entry>>;
 
@@ -83,14 +85,19 @@ impl Offload {
     fn enter_data(&self, via: Via<'_>, map: Map, host: host::Host<'_>) -> Result<()> {
         self.context().scope(|| {
             map.check("an enter", &[Map::TO, Map::ALLOC])?;
-            self.enter_via(via, map, host, self.stays_put(&host)).map(drop)
+            let liveness = host.watch_for_free(self.context())?;
+            if let Some(section) = self.enter_via(via, map, host, self.stays_put(&host))? {
+                section.entry.tie_to(liveness);
+            }
+            Ok(())
         })
     }
 
     /// Maps `data` until an [`exit`](Self::exit), with [`Map::TO`] or [`Map::ALLOC`], and waits for
-    /// any copy. Nothing stays borrowed, and regions find the data present.
+    /// any copy. Nothing stays borrowed, and regions find the data present. To enter a `Vec`, move
+    /// it into a [`HostBuffer`]. Dropping the data ends the mapping, as [`Map::DELETE`] does.
     #[track_caller]
-    pub fn enter<'a>(&self, map: Map, data: impl Mappable<'a>) -> Result<()> {
+    pub fn enter<'a>(&self, map: Map, data: impl Enterable<'a>) -> Result<()> {
         self.enter_data(self.blocking(), map, data.into_host())
     }
 
@@ -122,7 +129,7 @@ impl Offload {
         self.context().scope(|| self.copy_via(self.blocking(), other, data.into_host()))
     }
 
-    /// As [`enter`](Self::enter), but it only queues the copy, on `stream`. For plain memory, see
+    /// As [`enter`](Self::enter), but it only queues the copy, on `stream`. For a [`HostBuffer`], see
     /// [`Region::enter_async`].
     #[track_caller]
     pub fn enter_async<'a>(&self, stream: &Stream, map: Map, data: impl Owned<'a>) -> Result<()> {
@@ -161,10 +168,10 @@ impl Offload {
     }
 
     /// Makes `buffer` the device's copy of `data`, which must be absent and of the same length.
-    /// Nothing is copied, and no exit removes it.
+    /// Nothing is copied, and no exit removes it. Dropping `data` drops the buffer too.
     #[doc(alias("omp_target_associate_ptr"))]
     #[track_caller]
-    pub fn associate<'a, D: Mappable<'a>>(
+    pub fn associate<'a, D: Enterable<'a>>(
         &self,
         data: D,
         buffer: Buffer<D::Item>,
@@ -178,8 +185,9 @@ impl Offload {
                     "the buffer must be of this context, as long as the data, and not empty",
                 ));
             }
-            let added = lock(&self.context().0.mappings).associate(&host.range(), &entry);
-            added.map_err(|why| refused(why, host.range()))
+            entry.tie_to(host.watch_for_free(self.context())?);
+            self.free_orphans(bytes)?;
+            self.with_table(&host.range(), |table| table.associate(&host.range(), &entry))
         });
         added.map_err(|error| {
             let buffer = entry.into_buffer().ok().expect("the table has not kept it");
@@ -193,19 +201,20 @@ impl Offload {
     #[track_caller]
     pub fn disassociate<'a, D: Mappable<'a>>(&self, data: D) -> Result<Buffer<D::Item>> {
         let range = data.into_host().range();
-        self.context().scope(|| {
-            let mut table = lock(&self.context().0.mappings);
-            let entry = table.disassociate(&range).map_err(|why| refused(why, range.clone()))?;
+        let take = |table: &mut Table<Entry>| {
+            let entry = table.disassociate(&range)?;
             let address = entry.clone().whole().region().address();
             let (entry, error) = match check_alignment::<D::Item>(address, range.len()) {
                 Err(error) => (entry, error),
                 Ok(()) => match entry.into_buffer() {
-                    Ok(buffer) => return Ok(buffer.retyped(range.len() / size_of::<D::Item>())),
+                    Ok(buffer) => {
+                        return Ok(Ok(buffer.retyped(range.len() / size_of::<D::Item>())));
+                    }
                     Err(entry) => (entry, Error::invalid("a region is still using the buffer")),
                 },
             };
-            _ = table.associate(&range, &entry);
-            Err(error)
-        })
+            table.associate(&range, &entry).map(|()| Err(error))
+        };
+        self.context().scope(|| self.with_table(&range, take)?)
     }
 }

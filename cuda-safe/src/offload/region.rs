@@ -14,7 +14,7 @@ use super::host::{Host, Place};
 use super::mapped::Target;
 use super::steps::Via;
 use super::table::Table;
-use super::{Map, Mappable, Mapped, Offload};
+use super::{Enterable, Map, Mappable, Mapped, Offload};
 use crate::drop_hook::report;
 use crate::role::check_may_call;
 use crate::staging::insist;
@@ -148,7 +148,7 @@ impl<'scope> Region<'scope, '_> {
         &self,
         stream: &Stream,
         map: Map,
-        data: impl Mappable<'scope>,
+        data: impl Enterable<'scope>,
     ) -> Result<()> {
         self.shared.offload.enter_data(Via { stream, wait: false }, map, data.into_host())?;
         self.shared.arrivals.watch(stream);

@@ -9,6 +9,7 @@ use super::entry::{Entry, Section};
 use super::host::{Host, Place};
 use super::table::{Hit, Refusal, Table};
 use super::{Map, Offload};
+use crate::fork::checked_lock;
 use crate::memory::Region;
 use crate::{Error, Memory, Result, Stream, lock};
 
@@ -31,7 +32,7 @@ impl Via<'_> {
     }
 }
 
-pub(super) fn refused(refusal: Refusal, Range { start, end }: Range<usize>) -> Error {
+fn refused(refusal: Refusal, Range { start, end }: Range<usize>) -> Error {
     let why = match refusal {
         Refusal::Absent => "are not present on the device".into(),
         Refusal::NotAssociated => "are not exactly those of an associated buffer".into(),
@@ -57,6 +58,28 @@ impl Offload {
         host.bytes == 0 || (self.unified && matches!(host.place, Place::Tracked(_)))
     }
 
+    /// Runs `f` on the table, in which no entry that meets `range` has outlived its host memory.
+    pub(super) fn with_table<R>(
+        &self,
+        range: &Range<usize>,
+        f: impl FnOnce(&mut Table<Entry>) -> Result<R, Refusal>,
+    ) -> Result<R> {
+        let mut table = checked_lock(&self.context().0.mappings)?;
+        let orphans = table.remove_where(range, Entry::is_orphan);
+        let outcome = f(&mut table);
+        // The lock goes first, since freeing the device's copies calls the driver.
+        drop((table, orphans));
+        outcome.map_err(|why| refused(why, range.clone()))
+    }
+
+    /// Frees the device's copies of memory that was dropped while it was entered, before `bytes` more
+    /// are mapped.
+    pub(super) fn free_orphans(&self, bytes: usize) -> Result<()> {
+        let orphans = checked_lock(&self.context().0.mappings)?.sweep(bytes, Entry::is_orphan);
+        drop(orphans);
+        Ok(())
+    }
+
     /// Asks the table about `host`. Data that can stay where it is counts as present.
     pub(super) fn ask(
         &self,
@@ -74,8 +97,7 @@ impl Offload {
         }
         let (range, mut map) = (host.range(), map);
         map.present &= !in_place;
-        question(&mut *crate::fork::checked_lock(&self.context().0.mappings)?, &range, map)
-            .map_err(|why| refused(why, range))
+        self.with_table(&range, |table| question(table, &range, map))
     }
 
     /// `None` means that the data is absent, and `in_place`.
@@ -94,6 +116,7 @@ impl Offload {
         let fresh;
         let mut found = enter(None)?;
         if found.is_none() && !in_place {
+            self.free_orphans(host.bytes)?;
             let buffer = if map.copies_in() {
                 // SAFETY: it is used only if the upload has covered all of it.
                 let empty = unsafe { stream.uninit::<u8>(host.bytes)? };

@@ -7,7 +7,14 @@ use std::ops::Range;
 use super::Map;
 
 /// Entries by their start. They never overlap, and no range given to it is empty.
-pub(crate) struct Table<V>(BTreeMap<usize, Entry<V>>);
+pub(crate) struct Table<V> {
+    entries: BTreeMap<usize, Entry<V>>,
+    /// How many entries the next [`sweep`](Self::sweep) has paid to look at.
+    sweep_credit: usize,
+}
+
+/// Looking at an entry costs less than giving the device this many bytes does.
+const BYTES_PER_LOOK: usize = 256;
 
 struct Entry<V> {
     end: usize,
@@ -39,13 +46,13 @@ type Outcome<V> = Result<Option<Hit<V>>, Refusal>;
 
 impl<V> Default for Table<V> {
     fn default() -> Self {
-        Self(BTreeMap::new())
+        Self { entries: BTreeMap::new(), sweep_credit: 0 }
     }
 }
 
 impl<V: Clone + PartialEq> Table<V> {
     fn locate(&mut self, range: &Range<usize>) -> Result<Option<(usize, &mut Entry<V>)>, Refusal> {
-        match self.0.range_mut(..range.end).next_back() {
+        match self.entries.range_mut(..range.end).next_back() {
             Some((&start, entry)) if start <= range.start && range.end <= entry.end => {
                 Ok(Some((start, entry)))
             }
@@ -70,7 +77,7 @@ impl<V: Clone + PartialEq> Table<V> {
         let lowered = before.saturating_sub(entry.count.unwrap_or(0));
         let hit = Hit { value: entry.value.clone(), entry: start..entry.end, copy, lowered };
         if entry.count == Some(0) {
-            self.0.remove(&start);
+            self.entries.remove(&start);
         }
         Ok(Some(hit))
     }
@@ -88,7 +95,8 @@ impl<V: Clone + PartialEq> Table<V> {
             map.copies_in() && map.always
         })?;
         let (None, Some(value)) = (&found, fresh) else { return Ok(found) };
-        self.0.insert(range.start, Entry { end: range.end, count: Some(1), value: value.clone() });
+        self.entries
+            .insert(range.start, Entry { end: range.end, count: Some(1), value: value.clone() });
         Ok(Some(Hit { value: value.clone(), entry: range.clone(), copy: false, lowered: 0 }))
     }
 
@@ -105,7 +113,7 @@ impl<V: Clone + PartialEq> Table<V> {
 
     /// Takes back the enter that gave `hit`, unless its entry has gone since.
     pub(super) fn undo_enter(&mut self, hit: &Hit<V>) {
-        if self.0.get(&hit.entry.start).is_some_and(|entry| entry.value == hit.value) {
+        if self.entries.get(&hit.entry.start).is_some_and(|entry| entry.value == hit.value) {
             _ = self.exit(&hit.entry, Map::RELEASE);
         }
     }
@@ -118,24 +126,53 @@ impl<V: Clone + PartialEq> Table<V> {
             }
             Ok(None) if *lowered > 0 => {
                 let entry = Entry { end: range.end, count: Some(*lowered), value: value.clone() };
-                self.0.insert(range.start, entry);
+                self.entries.insert(range.start, entry);
             }
             _ => {}
         }
+    }
+
+    /// Takes out the entries that meet `range` and are `unwanted`, whatever their counts.
+    pub(super) fn remove_where(
+        &mut self,
+        range: &Range<usize>,
+        unwanted: impl Fn(&V) -> bool,
+    ) -> Vec<V> {
+        let earlier = self.entries.range(..range.end).rev();
+        let meeting = earlier.take_while(|(_, entry)| range.start < entry.end);
+        let starts: Vec<usize> =
+            meeting.filter(|(_, entry)| unwanted(&entry.value)).map(|(start, _)| *start).collect();
+        starts
+            .iter()
+            .filter_map(|start| self.entries.remove(start))
+            .map(|entry| entry.value)
+            .collect()
+    }
+
+    /// Takes out every `unwanted` entry before one of `bytes` is made. Small entries in a large table
+    /// share one sweep among many, which keeps the cost of each constant.
+    pub(super) fn sweep(&mut self, bytes: usize, unwanted: impl Fn(&V) -> bool) -> Vec<V> {
+        self.sweep_credit += 2 + bytes / BYTES_PER_LOOK;
+        if self.sweep_credit < self.entries.len() {
+            return Vec::new();
+        }
+        self.sweep_credit = 0;
+        self.remove_where(&(0..usize::MAX), unwanted)
     }
 
     pub(super) fn associate(&mut self, range: &Range<usize>, value: &V) -> Result<(), Refusal> {
         if let Some((start, entry)) = self.locate(range)? {
             return Err(Refusal::Overlap(start..entry.end));
         }
-        self.0.insert(range.start, Entry { end: range.end, count: None, value: value.clone() });
+        self.entries
+            .insert(range.start, Entry { end: range.end, count: None, value: value.clone() });
         Ok(())
     }
 
     pub(super) fn disassociate(&mut self, range: &Range<usize>) -> Result<V, Refusal> {
         let fits = |entry: &Entry<V>| entry.end == range.end && entry.count.is_none();
-        let start = self.0.get(&range.start).filter(|entry| fits(entry)).map(|_| range.start);
-        let entry = start.and_then(|start| self.0.remove(&start));
+        let start = self.entries.get(&range.start).filter(|entry| fits(entry)).map(|_| range.start);
+        let entry = start.and_then(|start| self.entries.remove(&start));
         entry.map(|entry| entry.value).ok_or(Refusal::NotAssociated)
     }
 }

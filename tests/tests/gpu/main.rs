@@ -10,6 +10,7 @@ mod conformance;
 mod contexts;
 mod copies;
 mod dlpack;
+mod dropped_mappings;
 mod ecosystem;
 mod errors;
 mod flags;

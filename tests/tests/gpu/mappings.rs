@@ -1,7 +1,7 @@
 //! Entering, updating and exiting data outside regions.
 
 use cuda_safe::Result;
-use cuda_safe::offload::{Map, Offload};
+use cuda_safe::offload::{HostBuffer, Map, Offload};
 use cuda_tests::{gpu, stall};
 
 use crate::{assert_refused, bump};
@@ -14,61 +14,48 @@ fn bump_mapped(offload: &Offload, data: &[i32], amount: i32) -> Result<()> {
 #[test]
 fn data_is_copied_at_its_first_enter_and_its_last_exit_or_when_told() -> Result<()> {
     let gpu = gpu();
-    let (offload, mut x) = (Offload::new(&gpu.a), [1, 2, 3]);
+    let (offload, mut x) = (Offload::new(&gpu.a), HostBuffer::from(vec![1, 2, 3]));
     offload.update(Map::FROM, &mut x).and(offload.exit(Map::FROM, &mut x))?;
     assert_refused(offload.update(Map::TO.present(), &x), "not present");
     assert_refused(offload.exit(Map::RELEASE.present(), &x), "not present");
     assert_refused(offload.enter(Map::TO.present(), &x), "not present");
 
     offload.enter(Map::TO, &x)?;
-    x = [40, 50, 60];
-    offload.enter(Map::TO, &x).and(offload.enter(Map::TO.always(), &x[1..2]))?;
+    x.copy_from_slice(&[40, 50, 60]);
+    offload.enter(Map::TO, &x).and(offload.enter(Map::TO.always(), &x.slice(1..2)?))?;
     bump_mapped(&Offload::new(&gpu.b), &x, 100)?;
     offload.exit(Map::FROM, &mut x)?;
-    assert_eq!(x, [40, 50, 60]);
+    assert_eq!(*x, [40, 50, 60]);
     offload.exit(Map::FROM.always(), &mut x[..1]).and(offload.update(Map::FROM, &mut x[1..2]))?;
-    assert_eq!(x, [101, 150, 60]);
-    x = [0, 0, 7];
+    assert_eq!(*x, [101, 150, 60]);
+    x.copy_from_slice(&[0, 0, 7]);
     offload.update(Map::TO, &x[2..]).and(bump_mapped(&offload, &x, 1))?;
     offload.exit(Map::FROM, &mut x[1..])?;
-    assert_eq!((x, offload.is_present(&x[..1])), ([0, 151, 8], false));
+    assert_eq!((x.to_vec(), offload.is_present(&x[..1])), (vec![0, 151, 8], false));
 
     (0..3).try_for_each(|_| offload.enter(Map::ALLOC, &x))?;
     offload.exit(Map::RELEASE, &x).and(offload.update(Map::FROM, &mut x[2..]))?;
     offload.exit(Map::DELETE, &x)?;
-    assert_eq!((x, offload.is_present(&x)), ([0, 151, 0], false));
+    assert_eq!((x.to_vec(), offload.is_present(&x)), (vec![0, 151, 0], false));
     Ok(())
 }
 
 #[test]
 fn a_partial_overlap_or_a_wrong_map_is_refused_and_changes_nothing() -> Result<()> {
     let gpu = gpu();
-    let (offload, mut x) = (Offload::new(&gpu.a), [1, 2, 3]);
-    offload.enter(Map::TO, &x[..2])?;
-    assert_refused(offload.enter(Map::TO, &x[1..]), "overlap");
+    let (offload, mut x) = (Offload::new(&gpu.a), HostBuffer::from(vec![1, 2, 3]));
+    offload.enter(Map::TO, &x.slice(..2)?)?;
+    assert_refused(offload.enter(Map::TO, &x.slice(1..)?), "overlap");
     assert_refused(offload.update(Map::TO, &x), "overlap");
     assert_refused(offload.exit(Map::FROM, &mut x), "overlap");
     assert_refused(offload.exit(Map::FROM, &x[..2]), "`&mut`");
-    assert_refused(offload.enter(Map::FROM, &x[..2]), "an enter takes TO or ALLOC");
+    assert_refused(offload.enter(Map::FROM, &x.slice(..2)?), "an enter takes TO or ALLOC");
     assert_refused(offload.exit(Map::TOFROM, &mut x[..2]), "an exit takes");
     assert!(
         offload.is_present(&x[1..2]) && !offload.is_present(&x) && !offload.is_present(&x[2..])
     );
     offload.exit(Map::RELEASE, &x[..2])?;
     assert!(!offload.is_present(&x[..1]));
-    Ok(())
-}
-
-#[test]
-fn a_stale_entry_gives_stale_data_and_touches_only_what_is_named() -> Result<()> {
-    let gpu = gpu();
-    let (offload, mut memory) = (Offload::new(&gpu.a), [0x0101_0101_u32; 4]);
-    offload.enter(Map::TO, &memory)?;
-    // The allocator might as well have handed the place out again, for another type.
-    memory.fill(0);
-    let bytes: &mut [u8] = cuda_safe::bytemuck::cast_slice_mut(&mut memory);
-    offload.exit(Map::FROM, &mut bytes[5..7])?;
-    assert_eq!(memory, [0, 0x0001_0100, 0, 0]);
     Ok(())
 }
 
@@ -95,7 +82,7 @@ fn transfers_of_pinned_memory_can_be_queued_and_it_can_be_dropped_meanwhile() ->
 fn transfers_of_plain_memory_can_be_queued_inside_a_region() -> Result<()> {
     let gpu = gpu();
     for len in [2, 100_000] {
-        let (offload, mut x) = (Offload::new(&gpu.a), vec![1; len]);
+        let (offload, mut x) = (Offload::new(&gpu.a), HostBuffer::from(vec![1; len]));
         offload.region(|r| {
             stall(&gpu.b);
             r.enter_async(&gpu.b, Map::TO, &x)
@@ -114,11 +101,14 @@ fn transfers_of_plain_memory_can_be_queued_inside_a_region() -> Result<()> {
 #[test]
 fn an_associated_buffer_is_the_devices_copy_until_it_is_taken_back() -> Result<()> {
     let gpu = gpu();
-    let (offload, mut x) = (Offload::new(&gpu.a), [0, 0]);
-    let refused = offload.associate(&x[..1], gpu.b.upload(&[5, 6])?).unwrap_err();
+    let (offload, mut x) = (Offload::new(&gpu.a), HostBuffer::from(vec![0, 0]));
+    let refused = offload.associate(&x.slice(..1)?, gpu.b.upload(&[5, 6])?).unwrap_err();
     assert!(refused.to_string().contains("as long as the data"));
     offload.associate(&x, refused.into_inner())?;
-    assert_refused(offload.associate(&x[1..], gpu.b.zeros(1)?).map_err(Into::into), "overlap");
+    assert_refused(
+        offload.associate(&x.slice(1..)?, gpu.b.zeros(1)?).map_err(Into::into),
+        "overlap",
+    );
     offload.region(|r| {
         let mut x = r.tofrom(&mut x)?;
         assert_refused(offload.disassociate(&x), "still using");
@@ -126,7 +116,10 @@ fn an_associated_buffer_is_the_devices_copy_until_it_is_taken_back() -> Result<(
     })?;
     offload.exit(Map::DELETE, &x).and(offload.update(Map::FROM, &mut x[1..]))?;
     assert_refused(offload.disassociate(&x[..1]), "not exactly");
-    assert_eq!((x, gpu.b.download(&offload.disassociate(&x)?)?), ([0, 16], vec![15, 16]));
+    assert_eq!(
+        (x.to_vec(), gpu.b.download(&offload.disassociate(&x)?)?),
+        (vec![0, 16], vec![15, 16])
+    );
     assert!(!offload.is_present(&x));
     Ok(())
 }
@@ -135,13 +128,14 @@ fn an_associated_buffer_is_the_devices_copy_until_it_is_taken_back() -> Result<(
 fn each_context_has_its_own_table_and_data_can_go_straight_between_them() -> Result<()> {
     let gpu = gpu();
     let there = gpu.ctx.device().new_context()?.new_stream()?;
-    let (near, far, mut x) = (Offload::new(&gpu.a), Offload::new(&there), [1, 2, 3]);
+    let (near, far, mut x) =
+        (Offload::new(&gpu.a), Offload::new(&there), HostBuffer::from(vec![1, 2, 3]));
     near.enter(Map::TO, &x).and(bump_mapped(&near, &x, 10))?;
     assert_refused(far.copy_from(&near, &x), "not present");
     assert_refused(far.associate(&x, gpu.a.zeros(3)?).map_err(Into::into), "of this context");
     far.enter(Map::ALLOC, &x).and(far.copy_from(&near, &x[..1]))?;
     far.copy_from_async(&there, &near, &x[2..]).and(near.copy_from(&near, &x))?;
     near.exit(Map::RELEASE, &x).and(far.exit(Map::FROM, &mut x))?;
-    assert_eq!(x, [11, 0, 13]);
+    assert_eq!(*x, [11, 0, 13]);
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Offloading: its calls, its failures, and devices of other kinds.
 
-use cuda_safe::offload::{Map, Offload};
+use cuda_safe::offload::{HostBuffer, Map, Offload};
 use cuda_safe::sys::driver::CUDA_ERROR_UNKNOWN;
 use cuda_safe::{Advice, Context, Launch, Processor, Result, Route, Version};
 use cuda_sim::{Config, Machine};
@@ -46,7 +46,7 @@ fn four_uploads_a_kernel_and_two_downloads_are_seven_operations_and_one_wait() {
 #[test]
 fn data_that_is_present_or_unified_costs_no_copy() {
     on(Config::new().pageable_access(true), |machine, s, _| {
-        let (offload, mut x) = (Offload::new(s), [1]);
+        let (offload, mut x) = (Offload::new(s), HostBuffer::from(vec![1]));
         let mut managed = s.context().managed::<i32>(1).unwrap();
         offload.enter(Map::TO, &x).unwrap();
         let present = tally(machine, || offload.region(|r| r.tofrom(&mut x).map(drop)).unwrap());
@@ -96,10 +96,15 @@ fn with_pageable_access_a_region_lends_plain_memory_and_waits_for_every_use() {
         assert_eq!(x, [6, 5]);
 
         // Nothing would hold the borrow, so outside a region it is copied.
+        let mut x = HostBuffer::from(x.to_vec());
         offload.enter(Map::TO, &x).unwrap();
-        x = [0, 0];
+        x.fill(0);
         offload.exit(Map::FROM, &mut x).unwrap();
-        assert_eq!(x, [6, 5]);
+        assert_eq!(*x, [6, 5]);
+
+        let escaped =
+            offload.region(|r| offload.clone().unified(false).enter(Map::TO, &r.to(&constant)?));
+        assert!(escaped.unwrap_err().to_string().contains("move it into a `HostBuffer`"));
     });
 }
 
@@ -128,25 +133,28 @@ fn mapped_data_goes_between_devices_by_their_route() {
     {
         on(Config::new().devices(2).peer_access(peers), |machine, s, _| {
             let there = Context::primary(1).unwrap().new_stream().unwrap();
-            let (near, far, mut x) = (Offload::new(s), Offload::new(&there), [1, 2]);
+            let (near, far, mut x) =
+                (Offload::new(s), Offload::new(&there), HostBuffer::from(vec![1, 2]));
             near.enter(Map::TO, &x).and(far.enter(Map::ALLOC, &x)).unwrap();
-            x = [0, 0];
+            x.fill(0);
             assert_eq!(near.context().route_to(far.context()).unwrap(), route);
             assert!(tally(machine, || far.copy_from(&near, &x).unwrap()).contains(&(call, 1)));
             near.exit(Map::RELEASE, &x).and(far.exit(Map::FROM, &mut x)).unwrap();
-            assert_eq!(x, [1, 2]);
+            assert_eq!(*x, [1, 2]);
         });
     }
 }
 
 /// Fails each call of `step` in turn, on data that has been entered `count` times. If it fails, the
 /// data must be mapped as often as before, and the device's copy must be whole.
-fn fail_each_call(count: usize, step: impl Fn(&Offload, &mut [i32]) -> Result<()>) {
+fn fail_each_call(count: usize, step: impl Fn(&Offload, &mut HostBuffer<i32>) -> Result<()>) {
     let fails = |len: usize, nth: usize| {
         let machine = Machine::new(Config::new());
         machine.run(|| {
-            let (stream, mut x) =
-                (Context::primary(0).unwrap().new_stream().unwrap(), vec![7; len]);
+            let (stream, mut x) = (
+                Context::primary(0).unwrap().new_stream().unwrap(),
+                HostBuffer::from(vec![7; len]),
+            );
             let offload = Offload::new(&stream);
             (0..count).for_each(|_| offload.enter(Map::TO, &x).unwrap());
             machine.fail_call(nth, CUDA_ERROR_UNKNOWN);
@@ -158,7 +166,10 @@ fn fail_each_call(count: usize, step: impl Fn(&Offload, &mut [i32]) -> Result<()
                 for _ in 0..count {
                     offload.exit(Map::FROM.present(), &mut x).unwrap();
                 }
-                assert!(!offload.is_present(&x) && (count == 0 || x == vec![7; len]), "call {nth}");
+                assert!(
+                    !offload.is_present(&x) && (count == 0 || *x == vec![7; len]),
+                    "call {nth}"
+                );
             }
             offload.exit(Map::DELETE, &x).unwrap();
             (calls >= nth).then_some(outcome.is_err())
@@ -173,7 +184,7 @@ fn fail_each_call(count: usize, step: impl Fn(&Offload, &mut [i32]) -> Result<()
 fn a_failed_enter_exit_or_region_leaves_the_table_as_it_was() {
     fail_each_call(0, |offload, x| offload.enter(Map::TO, x));
     fail_each_call(0, |offload, x| offload.enter(Map::ALLOC, x));
-    fail_each_call(2, |offload, x| offload.enter(Map::TO.always(), &x[1..]));
+    fail_each_call(2, |offload, x| offload.enter(Map::TO.always(), &x.slice(1..)?));
     fail_each_call(1, |offload, x| offload.exit(Map::FROM, x));
     fail_each_call(2, |offload, x| offload.exit(Map::FROM.always(), x));
     for count in [0, 1] {

@@ -1,4 +1,4 @@
-use std::time::{Duration, Instant};
+use std::cell::Cell;
 
 use super::*;
 
@@ -60,7 +60,7 @@ impl Model {
 
     fn assert_matches(&self, table: &Table<u32>) {
         let mut owner = [None; SPACE];
-        for (start, entry) in &table.0 {
+        for (start, entry) in &table.entries {
             assert!(owner[*start..entry.end].iter().all(Option::is_none));
             owner[*start..entry.end].fill(Some(entry.value));
             assert_eq!(entry.count.unwrap_or(FOREVER), self.counts[&entry.value]);
@@ -136,25 +136,24 @@ fn random_operations_follow_the_rules_and_each_can_be_taken_back() {
 #[test]
 fn an_enter_with_nothing_fresh_leaves_an_absent_range_absent() {
     let mut table = Table::<u32>::default();
-    assert_eq!((table.enter(&(1..2), Map::TO, None), table.0.len()), (Ok(None), 0));
+    assert_eq!((table.enter(&(1..2), Map::TO, None), table.entries.len()), (Ok(None), 0));
 }
 
 #[test]
-fn a_look_up_among_a_hundred_thousand_entries_is_not_much_slower_than_among_a_hundred() {
-    let time = |entries: usize| -> Duration {
-        let mut table = Table::default();
-        (0..entries).for_each(|at| _ = table.enter(&(8 * at..8 * at + 4), Map::TO, Some(&at)));
-        let mut round = || {
-            let began = Instant::now();
-            for at in (0..1000).map(|_| fastrand::usize(..entries)) {
-                let hit = table.update(&(8 * at + 1..8 * at + 2), Map::TO);
-                assert_eq!(hit.unwrap().unwrap().value, at);
-                assert_eq!(table.update(&(8 * at + 5..8 * at + 6), Map::TO), Ok(None));
-            }
-            began.elapsed()
-        };
-        (0..10).map(|_| round()).min().unwrap()
+fn each_new_entry_looks_at_a_few_others_however_many_there_are() {
+    const ENTRIES: usize = 20_000;
+    let (mut table, looks) = (Table::default(), Cell::new(0));
+    let is_unwanted = |_: &usize| {
+        looks.set(looks.get() + 1);
+        false
     };
-    // A scan would take a thousand times as long.
-    assert!(time(100_000) < 20 * time(100));
+    for at in 0..ENTRIES {
+        let range = 8 * at..8 * at + 4;
+        table.sweep(range.len(), is_unwanted);
+        table.enter(&range, Map::TO, Some(&at)).unwrap();
+        table.remove_where(&range, is_unwanted);
+    }
+    assert!((2 * ENTRIES..=3 * ENTRIES).contains(&looks.get()), "{looks:?}");
+    assert_eq!(table.remove_where(&(4..25), |at| *at != 2), [3, 1]);
+    assert_eq!(table.sweep(ENTRIES * BYTES_PER_LOOK, |at| *at < 4), [2, 0]);
 }

@@ -23,4 +23,10 @@ fn read_while_updating(data: &mut Mapped<'_, i32>, stream: &Stream) -> Result<i3
     Ok(host[0])
 }
 
+fn leave_mapped_what_may_be_freed(offload: &Offload, x: Vec<i32>, on: Buffer<i32>) -> Result<()> {
+    offload.enter(Map::TO, &x)?; // E0277
+    offload.associate(&x, on)?; // E0277
+    offload.region(|r| r.enter_async(r.stream(), Map::TO, &x)) // E0277
+}
+
 fn main() {}
