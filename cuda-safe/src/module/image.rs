@@ -7,6 +7,10 @@ use crate::{Error, Result};
 const ELF: &[u8] = b"\x7fELF";
 const FATBIN: &[u8] = &[0x50, 0xed, 0x55, 0xba];
 
+/// The types of section that have a size but take no room in the file: ELF's `SHT_NOBITS`, and those
+/// that a relocatable cubin has for uninitialised global, shared and reserved shared memory.
+const SECTIONS_WITHOUT_BYTES: [usize; 4] = [8, 0x7000_0007, 0x7000_000a, 0x7000_0015];
+
 /// The largest image that is taken.
 pub(super) const MOST_BYTES: usize = 2 << 30;
 
@@ -86,7 +90,6 @@ fn ptx(text: &str) -> (Globals, String) {
 
 /// Both of its tables, and all that they point to, must lie inside it.
 fn cubin(bytes: &[u8]) -> Option<(Globals, String)> {
-    const NO_BITS: usize = 8;
     // It has 64-bit fields, little end first, and its sections' names are in one of them.
     let (names, sections) = (number(bytes, 0x3e, 2)?, number(bytes, 0x3c, 2)?);
     (bytes[4..6] == [2, 1] && names < sections).then_some(())?;
@@ -97,7 +100,7 @@ fn cubin(bytes: &[u8]) -> Option<(Globals, String)> {
         let (stride, count) = (number(bytes, shape, 2)?, number(bytes, shape + 2, 2)?);
         let table = bytes.get(number(bytes, start, 8)?..)?.get(..stride * count)?;
         for entry in table.chunks(stride.max(1)) {
-            if !is_sections || number(entry, 4, 4)? != NO_BITS {
+            if !is_sections || !SECTIONS_WITHOUT_BYTES.contains(&number(entry, 4, 4)?) {
                 bytes.get(number(entry, offset, 8)?..)?.get(..number(entry, size, 8)?)?;
             }
         }
@@ -113,19 +116,28 @@ fn cubin(bytes: &[u8]) -> Option<(Globals, String)> {
     Some((globals, format!("machine code for sm_{architecture}")))
 }
 
+/// The driver may choose any entry, so the kernels are taken to do what those of any entry can.
 fn fatbin(bytes: &[u8]) -> Option<(Globals, String)> {
+    const PTX_ENTRY: usize = 1;
     let mut entries = bytes.get(number(bytes, 6, 2)?..)?.get(..number(bytes, 8, 8)?)?;
-    let (mut globals, mut names) = (None, Vec::new());
+    let (mut globals, mut names) = (Globals::None, Vec::new());
     while !entries.is_empty() {
         let (header, rest) = entries.split_at_checked(number(entries, 4, 4)?)?;
         let (payload, rest) = rest.split_at_checked(number(header, 8, 8)?)?;
-        let form = if number(header, 0, 2)? == 1 { "compute" } else { "sm" };
-        names.push(format!("{form}_{}", number(header, 28, 4)?));
-        if payload.starts_with(ELF) {
-            globals = globals.max(Some(cubin(payload)?.0));
-        }
+        let is_ptx = number(header, 0, 2)? == PTX_ENTRY;
+        names.push(format!("{}_{}", if is_ptx { "compute" } else { "sm" }, number(header, 28, 4)?));
+        // Only a compressed entry states the size that it expands to.
+        let is_plain = number(header, 56, 8) == Some(0);
+        globals = globals.max(match str::from_utf8(payload) {
+            _ if payload.starts_with(ELF) => cubin(payload)?.0,
+            Ok(text) if is_ptx && is_plain && text.contains(".version") => Globals::of_ptx(text),
+            // Nothing is known of compressed code, or of the compiler's intermediate form.
+            _ => Globals::Mutable,
+        });
         entries = rest;
     }
-    // If every entry is compressed, nothing can be known of its variables.
-    Some((globals.unwrap_or(Globals::Mutable), format!("code for {}", names.join(", "))))
+    Some((globals, format!("code for {}", names.join(", "))))
 }
+
+#[cfg(test)]
+mod tests;

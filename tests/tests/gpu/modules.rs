@@ -136,6 +136,29 @@ fn several_inputs_link_into_one_module() -> Result<()> {
 }
 
 #[test]
+fn a_relocatable_cubin_with_more_memory_than_bytes_links_and_runs() -> Result<()> {
+    let gpu = gpu();
+    let source = "__device__ int table[50000];
+        extern \"C\" __global__ void reverse(int *x) {
+            __shared__ int tile[8192];
+            table[threadIdx.x] = tile[threadIdx.x] = x[threadIdx.x];
+            __syncthreads();
+            x[threadIdx.x] = tile[blockDim.x - 1 - threadIdx.x];
+        }";
+    let program = Program::new(source).flag("-rdc=true");
+    // The simulator runs only PTX, and so checks the kernel's accesses.
+    let image = match cuda_sim::is_installed() {
+        true => program.compile_ptx(gpu.ctx.device())?,
+        false => program.compile_cubin(gpu.ctx.device())?,
+    };
+    let kernel = Module::link(&gpu.ctx, &[image.as_bytes()])?.kernel::<(*mut i32,)>("reverse")?;
+    let mut x = gpu.a.upload(&[1, 2, 3])?;
+    unsafe { kernel.launch(&gpu.a, Launch::new(1, 3), (&mut x,))? };
+    assert_eq!(gpu.a.download(&x)?, [3, 2, 1]);
+    Ok(())
+}
+
+#[test]
 fn a_run_time_argument_list_is_checked_and_ordered() -> Result<()> {
     let gpu = gpu();
     let kernel =
