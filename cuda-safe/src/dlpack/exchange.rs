@@ -98,7 +98,7 @@ impl Stream {
     /// Uses a tensor's memory as a buffer, whose uses follow what is now queued on this stream. The
     /// tensor must hold `T`, on this device, row by row with no gaps.
     ///
-    /// Dropping the buffer waits for its last use, and then calls the tensor's deleter. If the tensor
+    /// Dropping the buffer waits for its last use, and then drops the [`Tensor`]. If the tensor
     /// is read-only, work that would write the buffer is refused.
     ///
     /// # Safety

@@ -21,6 +21,7 @@
 //! the device's primary context.
 
 mod abi;
+mod deleter;
 mod exchange;
 mod tensor;
 

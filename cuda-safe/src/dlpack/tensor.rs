@@ -6,21 +6,27 @@ use std::mem::ManuallyDrop;
 use std::ptr::NonNull;
 use std::{fmt, slice};
 
-use super::Element;
 use super::abi::{CUDA, Description, Legacy, MAJOR, READ_ONLY, Versioned};
+use super::{Element, deleter};
 use crate::{Error, Result};
 
 /// More than any framework has.
 pub(super) const MOST_AXES: usize = 64;
 
 /// Owns a DLPack tensor, and calls its deleter when dropped.
+///
+/// If it is dropped in a callback or a host function, another thread calls the deleter soon
+/// afterwards. A deleter that takes Python's GIL therefore never holds up a `synchronize`.
 #[doc(alias("DLManagedTensor", "DLManagedTensorVersioned"))]
 pub struct Tensor {
-    raw: Raw,
+    raw: Owner,
     shape: Vec<usize>,
 }
 
 /// Calls the deleter when dropped.
+struct Owner(Raw);
+
+#[derive(Clone, Copy)]
 enum Raw {
     Versioned(NonNull<Versioned>),
     Legacy(NonNull<Legacy>),
@@ -31,19 +37,28 @@ unsafe impl Send for Raw {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Raw {}
 
-impl Drop for Raw {
+impl Drop for Owner {
     fn drop(&mut self) {
-        // SAFETY: the struct is ours, and every version has the deleter in this place.
+        let raw = self.0;
+        // SAFETY: the struct is ours, and this is its last use.
+        deleter::call(move || unsafe { raw.delete() });
+    }
+}
+
+impl Raw {
+    /// # Safety
+    ///
+    /// The struct must be the caller's, and must not be used again.
+    unsafe fn delete(self) {
+        // SAFETY: the caller's promise, and every version has the deleter in this place.
         unsafe {
-            match *self {
+            match self {
                 Self::Versioned(raw) => (*raw.as_ptr()).deleter.map(|end| end(raw.as_ptr())),
                 Self::Legacy(raw) => (*raw.as_ptr()).deleter.map(|end| end(raw.as_ptr())),
             };
         }
     }
-}
 
-impl Raw {
     /// Its major version must be ours.
     fn description(&self) -> Description {
         // SAFETY: the struct is valid until its deleter is called.
@@ -68,7 +83,7 @@ impl Tensor {
         let pointer = not_null::<Versioned>(raw)?;
         // SAFETY: every version starts with its number.
         let (raw, [major, minor]) =
-            (Raw::Versioned(pointer), unsafe { (*pointer.as_ptr()).version });
+            (Owner(Raw::Versioned(pointer)), unsafe { (*pointer.as_ptr()).version });
         if major != MAJOR {
             return Err(Error::invalid(format!("the tensor is of DLPack {major}.{minor}, not 1")));
         }
@@ -82,12 +97,12 @@ impl Tensor {
     /// As for [`from_raw`](Self::from_raw).
     #[track_caller]
     pub unsafe fn from_legacy_raw(raw: *mut c_void) -> Result<Self> {
-        Self::read(Raw::Legacy(not_null(raw)?))
+        Self::read(Owner(Raw::Legacy(not_null(raw)?)))
     }
 
     #[track_caller]
-    fn read(raw: Raw) -> Result<Self> {
-        let Description { axes, shape, .. } = raw.description();
+    fn read(raw: Owner) -> Result<Self> {
+        let Description { axes, shape, .. } = raw.0.description();
         let sizes = match usize::try_from(axes) {
             Ok(0) => &[],
             // SAFETY: the shape has that many entries, and lasts as long as the tensor.
@@ -104,7 +119,7 @@ impl Tensor {
 
     /// Gives it up as a `DLManagedTensorVersioned`, whose deleter the receiver must call.
     pub fn into_raw(self) -> *mut c_void {
-        match self.raw {
+        match self.raw.0 {
             Raw::Versioned(raw) => {
                 _ = ManuallyDrop::new(self.raw);
                 raw.as_ptr().cast()
@@ -143,11 +158,11 @@ impl Tensor {
     /// Whether its producer forbids writing.
     pub fn is_read_only(&self) -> bool {
         // SAFETY: the struct is valid until its deleter is called.
-        matches!(self.raw, Raw::Versioned(raw) if unsafe { raw.as_ref() }.flags & READ_ONLY != 0)
+        matches!(self.raw.0, Raw::Versioned(raw) if unsafe { raw.as_ref() }.flags & READ_ONLY != 0)
     }
 
     pub(super) fn description(&self) -> Description {
-        self.raw.description()
+        self.raw.0.description()
     }
 
     /// `None` if it does not give them.

@@ -2,6 +2,7 @@
 
 import ctypes as c
 import sys
+import time
 
 import torch
 
@@ -86,7 +87,11 @@ def check(versioned: bool) -> None:
     del copy
     assert torch.cuda.memory_allocated() == before or WARMING_UP
     rust.bytes_in_use()
-    assert torch.cuda.memory_allocated() == before - 8 * WIDTH
+    # Another thread calls the deleter.
+    deadline = time.monotonic() + 60
+    while torch.cuda.memory_allocated() != before - 8 * WIDTH:
+        assert time.monotonic() < deadline
+        time.sleep(0.001)
 
     square = torch.zeros(4, 4, dtype=torch.int32, device="cuda")
     for wrong in [square.t(), square[:, :2], square.float()]:

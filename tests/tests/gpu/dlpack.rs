@@ -2,12 +2,13 @@
 
 use std::ffi::c_void;
 use std::ptr;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cuda_safe::dlpack::Tensor;
 use cuda_safe::sys::driver::cuMemcpyDtoDAsync;
 use cuda_safe::{BFloat16, Error, Result, check};
-use cuda_tests::{STALL_MS, gpu, kernels, stall};
+use cuda_tests::{STALL_MS, gpu, kernels, stall, wait_until};
 
 use crate::{assert_refused, bump, one};
 
@@ -115,6 +116,30 @@ fn an_import_follows_their_work_and_its_deleter_is_called_once_after_ours() -> R
     assert_eq!(gpu.b.download(&constant)?, [0, 7, 2, 2, 2, 2]);
     assert_refused(gpu.b.fill(&mut constant, 1), "protected against writing");
     assert_refused(gpu.b.export_tensor(constant, &[6]).map_err(Error::from), "protected");
+    Ok(())
+}
+
+#[test]
+fn a_wait_with_the_gil_held_ends_though_host_code_drops_a_tensor() -> Result<()> {
+    static GIL: Mutex<()> = Mutex::new(());
+    static DELETED: AtomicUsize = AtomicUsize::new(0);
+    unsafe extern "C" fn with_the_gil(tensor: *mut Theirs) {
+        let _gil = GIL.lock();
+        unsafe { &*Box::from_raw(tensor).owner }.fetch_add(1, Ordering::Relaxed);
+    }
+    let gpu = gpu();
+    let memory = gpu.a.zeros::<i32>(6)?;
+    let tensor = || take(Theirs { deleter: with_the_gil, ..theirs(memory.as_raw(), &DELETED) });
+    for round in 1..=2 {
+        let gil = GIL.lock();
+        let (buffer, unused) = (unsafe { gpu.a.import_tensor::<i32>(tensor()?)? }, tensor()?);
+        gpu.a.add_callback(move |_| drop(buffer))?;
+        let mut unused = Some(unused);
+        gpu.a.launch_host(move || drop(unused.take()))?;
+        gpu.a.synchronize().and(gpu.ctx.synchronize())?;
+        drop(gil);
+        wait_until("both deleters have run", || DELETED.load(Ordering::Relaxed) == 2 * round);
+    }
     Ok(())
 }
 
