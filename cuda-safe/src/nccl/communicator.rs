@@ -10,6 +10,7 @@ use std::{fmt, ptr};
 use cuda_sys::nccl::*;
 
 use super::link::{Failure, Link};
+use super::neighbours::LocalRanks;
 use super::watch::{Watch, Work};
 use super::{Id, Operation};
 use crate::order::Marker;
@@ -41,7 +42,8 @@ impl Context {
     /// Joins the communicator `id` as `rank` of `ranks`, and waits up to `timeout` for the others.
     /// That also limits each later operation.
     ///
-    /// Each rank needs a GPU, its primary context, and a thread or a process of its own.
+    /// Each rank needs a GPU, its primary context, and a thread or a process of its own. Ranks
+    /// that share a process need NCCL 2.23, or `NCCL_P2P_DIRECT_DISABLE=1`, and otherwise all fail.
     ///
     /// # Safety
     ///
@@ -62,6 +64,7 @@ impl Context {
         };
         check_settings(self, timeout)?;
         self.scope(|| {
+            let local_ranks = LocalRanks::add(id)?;
             let (mut raw, mut config) = (ptr::null_mut(), NCCL_CONFIG_INITIALIZER);
             config.blocking = 0;
             // SAFETY: the output and the settings are valid, and the caller vouches for the others.
@@ -72,6 +75,7 @@ impl Context {
             // It may say that it has succeeded while it is still at work.
             let status = if status == ncclSuccess { ncclInProgress } else { status };
             link.settle("ncclCommInitRankConfig", status)?;
+            local_ranks.check()?;
             Communicator::start(link, rank, ranks)
         })
     }
@@ -187,7 +191,8 @@ impl Communicator {
     adopters! {
         /// `raw` must be a live communicator of the context's device, with all that
         /// [joining](Context::new_communicator) asks, which no other code uses meanwhile. The
-        /// timeout holds in full only for a non-blocking one that is ours to abort.
+        /// timeout holds in full only for a non-blocking one that is ours to abort. Before NCCL 2.23,
+        /// its kernels must not have direct access to the buffers of another rank in this process.
         (ctx: &Context, raw: ncclComm_t, timeout: Duration)
     }
 

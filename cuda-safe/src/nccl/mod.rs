@@ -23,6 +23,7 @@
 mod communicator;
 mod id;
 mod link;
+mod neighbours;
 mod operation;
 mod watch;
 

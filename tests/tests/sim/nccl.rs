@@ -10,7 +10,7 @@ use cuda_safe::nccl::{self, Communicator, Id, Operation, Reduction};
 use cuda_safe::sys::driver::*;
 use cuda_safe::sys::nccl::*;
 use cuda_safe::{Context, ErrorKind, HostFlag, Result, Until};
-use cuda_tests::{Gpu, PATIENCE, gpu, in_child, wait_until};
+use cuda_tests::{Gpu, PATIENCE, gpu, in_child, in_child_with, wait_until};
 
 /// For work that is meant to run out of time. All other work has [`PATIENCE`].
 const SHORT: Duration = Duration::from_millis(200);
@@ -20,6 +20,10 @@ static PEER: LazyLock<HostFlag<u32>> =
     LazyLock::new(|| Context::primary(0).unwrap().new_host_flag().unwrap());
 static STATUS: AtomicU32 = AtomicU32::new(0);
 static ABORTED: AtomicBool = AtomicBool::new(false);
+/// A join ends only once this many have begun.
+static RANKS_NEEDED: AtomicU32 = AtomicU32::new(0);
+static JOINED: AtomicU32 = AtomicU32::new(0);
+static VERSION: AtomicU32 = AtomicU32::new(0);
 static QUEUED: AtomicU32 = AtomicU32::new(0);
 
 type Raw = *mut c_void;
@@ -32,12 +36,19 @@ extern "C" fn succeed() -> u32 {
 extern "C" fn join(new: &mut Raw) -> ncclResult_t {
     ABORTED.store(false, SeqCst);
     *new = ptr::dangling_mut();
+    JOINED.fetch_add(1, SeqCst);
+    wait_until("all ranks have come", || JOINED.load(SeqCst) >= RANKS_NEEDED.load(SeqCst));
     ncclInProgress
 }
 
 extern "C" fn status(_: Raw, status: &mut u32) -> u32 {
     *status = STATUS.load(SeqCst);
     succeed()
+}
+
+extern "C" fn version(code: &mut u32) -> u32 {
+    *code = VERSION.load(SeqCst);
+    0
 }
 
 extern "C" fn end_group() -> ncclResult_t {
@@ -72,6 +83,7 @@ fn resolve(name: &CStr) -> *const c_void {
     match name.to_str().unwrap() {
         "ncclCommInitRankConfig" => join as _,
         "ncclCommGetAsyncError" => status as _,
+        "ncclGetVersion" if VERSION.load(SeqCst) != 0 => version as _,
         "ncclGroupEnd" => end_group as _,
         "ncclCommAbort" => abort as _,
         "ncclAllReduce" => all_reduce as _,
@@ -224,4 +236,40 @@ fn mistakes_are_refused_before_anything_is_queued() {
         }
         assert_eq!(QUEUED.load(SeqCst), 0);
     });
+}
+
+/// Joins one communicator from this many threads, and says how each fared.
+fn join_from_threads(ctx: &Context, threads: u32) -> Vec<Result<()>> {
+    RANKS_NEEDED.store(JOINED.load(SeqCst) + threads, SeqCst);
+    thread::scope(|scope| {
+        let join = || ranks(ctx, PATIENCE).map(drop);
+        let all = Vec::from_iter((0..threads).map(|_| scope.spawn(join)));
+        all.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+#[test]
+fn ranks_that_share_a_process_are_all_refused_by_an_old_nccl() {
+    in_child(|| {
+        VERSION.store(22_203, SeqCst);
+        let gpu = start();
+        for outcome in join_from_threads(&gpu.ctx, 2) {
+            let text = outcome.unwrap_err().to_string();
+            assert!(text.contains("NCCL 2.22") && text.contains("update to 2.23"), "{text}");
+        }
+        assert!(join_from_threads(&gpu.ctx, 1)[0].is_ok());
+        VERSION.store(22_304, SeqCst);
+        assert!(join_from_threads(&gpu.ctx, 2).iter().all(Result::is_ok));
+    });
+}
+
+#[test]
+fn ranks_may_share_a_process_if_an_old_nccl_has_direct_access_turned_off() {
+    in_child_with(
+        |child| _ = child.env("NCCL_P2P_DIRECT_DISABLE", "1"),
+        || {
+            VERSION.store(22_203, SeqCst);
+            assert!(join_from_threads(&start().ctx, 2).iter().all(Result::is_ok));
+        },
+    );
 }
