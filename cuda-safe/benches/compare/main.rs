@@ -17,9 +17,11 @@ mod launches;
 mod pipelines;
 mod race;
 mod regions;
+mod scale;
 mod slices;
 mod table;
 
+use std::env;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -51,8 +53,13 @@ fn run() -> Result<()> {
     if first::serve(&ours)? || collectives::serve(&ours)? {
         return Ok(());
     }
-    let streams = Streams { ours, theirs: CudaContext::new(0)?.new_stream()? };
     let (mut races, card) = (Races::new(), ctx.device().name()?);
+    let filter = env::args().skip(1).find(|arg| !arg.starts_with('-')).unwrap_or_default();
+    // The others take seconds to set up even when they are filtered out.
+    if filter.starts_with("scale") {
+        return scale::run(&ctx, &card, &filter);
+    }
+    let streams = Streams { ours, theirs: CudaContext::new(0)?.new_stream()? };
     // First, since it reads the process's peak memory.
     let footprint = footprint::run(&mut races, &streams.ours)?;
     first::run(&mut races);
@@ -67,6 +74,7 @@ fn run() -> Result<()> {
     kernels::run(&mut races, &streams.ours)?;
     copies::run(&mut races, &streams)?;
     batches::run(&mut races, &streams)?;
+    scale::run(&ctx, &card, &filter)?;
     // Last, since it gives up all but two cores.
     slices::run(&mut races, &streams, &card)?;
     table::print(&races.outcomes, &card);

@@ -1,6 +1,7 @@
 //! Tests that need the simulator's checks or controls. They use it even where there is a GPU.
 #![allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
 
+mod benchmarks;
 mod controls;
 mod costs;
 mod failures;
