@@ -33,102 +33,81 @@
 //! [`check!`] turns a call through [`sys`] into a [`Result`]. Work queued through raw handles is
 //! tracked only inside [`Stream::foreign`].
 
-mod alarm;
-mod attribute;
-mod callback;
-mod check;
-mod compat;
-mod context;
-mod copy;
-#[cfg(feature = "cupti")]
-pub mod cupti;
-mod device;
-#[cfg(feature = "dlpack")]
-pub mod dlpack;
-mod drop_hook;
+// Each layer imports only from those before it; `cargo xtask layers` checks that.
 mod error;
-mod event;
-#[cfg(unix)]
-pub mod external;
-mod flag;
-mod foreign;
-mod fork;
-mod graph;
-mod handover;
-pub mod ipc;
-mod launch;
-mod limit;
+
+mod raw;
+
+mod device;
+
+mod context;
+mod stream;
+
+mod quirks;
+
+mod track;
+
+mod copy;
 mod memory;
-mod module;
-#[cfg(feature = "nccl")]
-pub mod nccl;
-#[cfg(feature = "nvrtc")]
-pub mod nvrtc;
-#[cfg(feature = "nvtx")]
-pub mod nvtx;
+
+mod kernel;
+
+mod flag;
+
+mod callback;
+
+mod graph;
+mod interop;
 #[cfg(feature = "offload")]
 pub mod offload;
-#[cfg(feature = "opengl")]
-pub mod opengl;
-mod order;
-mod ownership;
-mod peer;
-mod profiler;
-mod refused;
-mod resource;
-mod role;
-pub mod runtime;
-mod scalars;
-mod staging;
-mod stream;
+mod profiling;
 pub mod texture;
-mod version;
 pub mod virtual_memory;
-mod window;
 
-pub use attribute::Attribute;
+#[cfg(test)]
+mod tests;
+
 pub use bytemuck::{self, Pod};
 pub use callback::Pending;
-pub use context::Context;
-pub use copy::{Destination, Route, Source};
+pub use context::{Context, runtime};
+pub use copy::{Destination, Route, Source, StagingOptions};
 pub use cuda_sys as sys;
-pub use device::{ComputeCapability, Device, Uuid};
-pub use drop_hook::{close, set_drop_hook};
-pub use error::{Code, Error, ErrorKind, Result};
-pub use event::{Event, EventOptions};
+pub use device::{Attribute, ComputeCapability, Device, Limit, MemoryInfo, Uuid, Version};
+pub use error::{Code, Error, ErrorKind, Refused, Result, close, set_drop_hook};
 pub use flag::{Flag, HostFlag, Until, ValueOp, Word};
-pub use foreign::{Foreign, Operands};
 pub use graph::{Graph, Node};
-pub use handover::Signal;
-pub use launch::{
+#[cfg(feature = "dlpack")]
+pub use interop::dlpack;
+#[cfg(unix)]
+pub use interop::external;
+pub use interop::foreign::{Foreign, Operands};
+pub use interop::handover::Signal;
+pub use interop::ipc;
+#[cfg(feature = "nccl")]
+pub use interop::nccl;
+#[cfg(feature = "opengl")]
+pub use interop::opengl;
+#[cfg(feature = "nvrtc")]
+pub use kernel::nvrtc;
+pub use kernel::{
     Arg, ArgList, Args, CachePreference, Dim3, Dynamic, Function, FunctionAttributes, Kernel,
-    Launch, LaunchWith, Param, Signature,
+    Launch, LaunchWith, Module, Param, Signature, Variable,
 };
-pub use limit::{Limit, MemoryInfo};
 pub use memory::{
-    Advice, Alias, Attach, Buffer, DevicePtr, Managed, Memory, MemoryMut, Pinned, Pool, PoolUsage,
-    Processor, ReadGuard, View, ViewMut, WriteGuard,
+    Advice, Alias, Attach, Axes, BFloat16, Bool, Buffer, DevicePtr, Half, Managed, Memory,
+    MemoryMut, Pinned, Pool, PoolUsage, Processor, ReadGuard, Resource, ResourceMut, View, ViewMut,
+    Void, Window, WriteGuard,
 };
-pub use module::{Module, Variable};
-pub use profiler::ProfilerRange;
-pub use refused::Refused;
-pub use resource::{Resource, ResourceMut};
-pub use scalars::{BFloat16, Bool, Half, Void};
-pub use staging::StagingOptions;
-pub use stream::{Stream, StreamOptions};
-pub use version::Version;
-pub use window::{Axes, Window};
+#[cfg(feature = "cupti")]
+pub use profiling::cupti;
+#[cfg(feature = "nvtx")]
+pub use profiling::nvtx;
+pub use profiling::range::ProfilerRange;
+pub use stream::{Event, EventOptions, Stream, StreamOptions, outside_capture};
 
 /// What macros and generated launchers call. It is not for use by hand.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::check::check;
-    pub use crate::launch::{LinkedFile, lower};
-}
-
-/// Locks a mutex whose contents are consistent at every point where a panic can start.
-#[cfg_attr(test, track_caller)]
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    fork::before_lock();
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    pub use crate::error::check_status;
+    pub use crate::kernel::{LinkedFile, lower};
 }

@@ -3,19 +3,21 @@
 use std::fmt;
 use std::panic::Location;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::{self, Poll, Waker};
 
-use crate::event::Recording;
-use crate::fork::checked_lock;
-use crate::{Error, Event, Memory, Result, Source, Stream, lock};
+use crate::copy::Source;
+use crate::copy::sealed::Reading;
+use crate::error::{Error, ErrorKind, Result};
+use crate::raw::{Mutex, ThreadKind, checked_lock, lock, rank, thread_kind};
+use crate::stream::{Event, EventState, Stream, as_transfer};
 
 /// The outcome of work that is already queued. It borrows nothing, and needs no particular runtime.
 ///
 /// Dropping or forgetting it is safe, and does not stop the work. If a kernel faults, it wakes
 /// with an error that [is fatal](Error::is_fatal).
 #[must_use = "the work is queued, but only awaiting this waits for it and shows its errors"]
-pub struct Pending<T>(Arc<Mutex<State<T>>>);
+pub struct Pending<T>(Arc<Mutex<rank::Future, State<T>>>);
 
 enum State<T> {
     Waiting(Option<Waker>),
@@ -26,23 +28,25 @@ enum State<T> {
 /// What a stream keeps for its futures. They share side streams, since the driver may wait for the
 /// whole device when it makes one.
 #[derive(Default)]
-pub(crate) struct Sides {
+struct SideStreams {
     /// For its callbacks, which take turns, and so each find it idle.
     side: OnceLock<Stream>,
     /// With the last of this stream's events that it has been made to wait for.
-    watcher: Mutex<Option<(Stream, u64)>>,
+    watcher: Mutex<rank::SideStream, Option<(Stream, u64)>>,
 }
 
-impl Recording {
-    /// A stream that has nothing to wait for that comes after the event.
-    fn watcher(&self, event: &Event) -> Result<Stream> {
-        let Some(source) = self.stream.upgrade() else { return event.context().new_stream() };
-        let mut watcher = lock(&source.sides.watcher);
-        let side = match watcher.take() {
-            Some((side, last)) if last <= self.number => side,
-            _ => event.context().new_stream()?,
+impl Event {
+    /// Returns a stream that has nothing to wait for that comes after this event.
+    fn watcher(&self) -> Result<Stream> {
+        let EventState { stream, number, .. } = checked_lock(&self.state)?.clone();
+        let Some(source) = stream.upgrade() else { return self.context().new_stream() };
+        let mut watcher = lock(&source.slot::<SideStreams>().watcher);
+        let (side, stale) = match watcher.take() {
+            Some((side, last)) if last <= number => (side, None),
+            stale => (self.context().new_stream()?, stale),
         };
-        *watcher = Some((side.clone(), self.number));
+        *watcher = Some((side.clone(), number));
+        drop((watcher, stale));
         Ok(side)
     }
 }
@@ -57,10 +61,8 @@ impl<T: Send + 'static> Pending<T> {
     fn after(stream: &Stream, finish: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
         let state = Arc::new(Mutex::new(State::Waiting(None)));
         let (wanted, caller): (Weak<_>, _) = (Arc::downgrade(&state), Location::caller());
-        let ctx = stream.context().clone();
-        let added = stream.when_reached(move |outcome| {
+        let added = stream.when_results_ready(move |outcome| {
             let Some(state) = wanted.upgrade() else { return };
-            let outcome = outcome.and_then(|()| ctx.check_alarms());
             let ready = State::Ready(outcome.and_then(|()| finish()).map_err(|e| e.at(caller)));
             let before = std::mem::replace(&mut *lock(&state), ready);
             if let State::Waiting(Some(waker)) = before {
@@ -81,6 +83,15 @@ impl<T> Future for Pending<T> {
         let before = std::mem::replace(&mut *state, next);
         drop(state);
         match before {
+            State::Waiting(_)
+                if matches!(thread_kind(), ThreadKind::Callback | ThreadKind::HostFunction) =>
+            {
+                Poll::Ready(Err(Error::refused(
+                    ErrorKind::Deadlock,
+                    "a future cannot be awaited in a callback or a host function, since it may be \
+                     queued behind that; in a callback, make the blocking call",
+                )))
+            }
             State::Waiting(_) => Poll::Pending,
             State::Ready(outcome) => Poll::Ready(outcome),
             State::Taken => Poll::Ready(Err(Error::invalid("the future has already finished"))),
@@ -97,7 +108,7 @@ impl<T> fmt::Debug for Pending<T> {
 
 impl Stream {
     pub(super) fn side(&self) -> Result<Self> {
-        let known = &self.0.sides.side;
+        let known = &self.slot::<SideStreams>().side;
         let side = known.get().cloned().map_or_else(|| self.context().new_stream(), Ok)?;
         Ok(known.get_or_init(|| side).clone())
     }
@@ -116,9 +127,15 @@ impl Stream {
     pub fn download_async<S: Source<Item: Send> + ?Sized>(&self, src: &S) -> Pending<Vec<S::Item>> {
         let snapshot = || -> Result<_> {
             self.check_live("a download")?;
-            let snapshot = self.upload(src)?;
+            let snapshot = as_transfer(|| {
+                // A bare read fails on spoiled bytes, where the copy would spoil this stream too.
+                if let Reading::Tracked(src) = src.reading() {
+                    self.submit([src.region.access(false)], &[], |_| Ok(()))?;
+                }
+                self.upload(src)
+            })?;
             // Fetching it must not wait for what this stream does next.
-            snapshot.view().region.seal()?;
+            self.queue().lock().close_segment()?;
             Ok((snapshot, self.side()?))
         };
         match snapshot() {
@@ -132,9 +149,7 @@ impl Event {
     /// [`synchronize`](Self::synchronize) as a future, for what the event stands for at this call.
     #[track_caller]
     pub fn synchronize_async(&self) -> Pending<()> {
-        let recording = checked_lock(&self.last).map(|last| last.recording.clone());
-        let side = recording.and_then(|recording| recording.watcher(self));
-        match side.and_then(|side| side.wait(self).map(|()| side)) {
+        match self.watcher().and_then(|side| side.wait(self).map(|()| side)) {
             Ok(side) => side.synchronize_async(),
             Err(error) => Pending::failed(error.at(Location::caller())),
         }

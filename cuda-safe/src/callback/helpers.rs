@@ -2,18 +2,17 @@
 //! the GPU, and the GPU for another job. They end when idle.
 
 use std::collections::VecDeque;
-use std::sync::{Condvar, Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use crate::{lock, role};
+use crate::raw::{Condvar, Mutex, become_helper, lock, rank};
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(5);
 
 /// It must not panic.
 pub(crate) type Job = Box<dyn FnOnce() + Send>;
 
-static POOL: Mutex<Pool> = Mutex::new(Pool { jobs: VecDeque::new(), asleep: 0 });
+static POOL: Mutex<rank::List, Pool> = Mutex::new(Pool { jobs: VecDeque::new(), asleep: 0 });
 static JOB_ADDED: Condvar = Condvar::new();
 
 struct Pool {
@@ -38,7 +37,7 @@ pub(crate) fn spawn(job: Job) {
 }
 
 fn serve() {
-    role::become_helper();
+    become_helper();
     while let Some(job) = next_job() {
         job();
     }
@@ -47,8 +46,7 @@ fn serve() {
 fn next_job() -> Option<Job> {
     let mut pool = lock(&POOL);
     pool.asleep += 1;
-    let waited = JOB_ADDED.wait_timeout_while(pool, IDLE_LIFETIME, |pool| pool.jobs.is_empty());
-    let (mut pool, _) = waited.unwrap_or_else(PoisonError::into_inner);
+    pool.wait_while_for(&JOB_ADDED, IDLE_LIFETIME, |pool| pool.jobs.is_empty());
     pool.asleep -= 1;
     pool.jobs.pop_front()
 }

@@ -4,18 +4,19 @@
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::panic::Location;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 use std::{mem, slice};
 
 use super::{guarded, helpers};
-use crate::check::driver;
-use crate::drop_hook::report;
-use crate::order::{Access, Keepsake};
-use crate::ownership::Handle;
-use crate::{Error, MemoryMut, Result, Stream, lock};
+use crate::error::{Error, Result, report};
+use crate::memory::MemoryMut;
+use crate::quirks::wake_driver_thread;
+use crate::raw::{Handle, Mutex, ThreadKind, driver, lock, rank, run_as};
+use crate::stream::Stream;
+use crate::track::{Access, Capture, KeepAlive};
 
 struct HostFn {
-    f: Mutex<Box<dyn FnMut() + Send>>,
+    f: Mutex<rank::HostFunction, Box<dyn FnMut() + Send>>,
     queued_at: &'static Location<'static>,
 }
 
@@ -41,7 +42,7 @@ impl Stream {
         mut f: impl FnMut(&mut [M::Item]) + Send + 'static,
     ) -> Result<()> {
         let view = memory.view_mut().0;
-        view.region.check_lendable()?;
+        view.region.check_host_accessible()?;
         if view.region.access(true).is_some_and(|access| access.home.is_some()) {
             // Of host memory, only a borrowed slice has one. After a fault, nothing
             // would wait for it before the borrow ends.
@@ -57,10 +58,13 @@ impl Stream {
     fn queue_host_fn(&self, access: Option<Access<'_>>, f: Box<dyn FnMut() + Send>) -> Result<()> {
         let host_fn = Arc::new(HostFn { f: Mutex::new(f), queued_at: Location::caller() });
         let data = Arc::as_ptr(&host_fn).cast_mut().cast();
-        let queue = || {
-            self.ring_bell()?;
-            // SAFETY: `keeping` keeps the function alive for as long as it can be called.
-            unsafe { driver!(cuLaunchHostFunc(self.as_raw(), Some(call), data)) }
+        let live = !self.is_capturing();
+        // SAFETY: the stream is live, and `keeping` keeps the function for as long as it can be called.
+        let queue = |raw| unsafe {
+            if live {
+                wake_driver_thread(self.context(), raw)?;
+            }
+            driver!(cuLaunchHostFunc(raw, Some(call), data))
         };
         self.context().scope(|| self.keeping(&[host_fn], || self.submit([access], &[], queue)))
     }
@@ -69,21 +73,23 @@ impl Stream {
     #[track_caller]
     pub(crate) fn keeping(
         &self,
-        keepsakes: &[Keepsake],
+        keep_alive: &[KeepAlive],
         queue: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
-        if keepsakes.is_empty() {
+        if keep_alive.is_empty() {
             return queue();
         }
-        if let Some(capture) = &self.0.capture {
-            capture.keep(keepsakes)?;
+        if let Some(recorder) = self.recorder() {
+            keep_alive
+                .iter()
+                .try_for_each(|value| Capture::of(&recorder).keep(Arc::clone(value)))?;
             return queue();
         }
         let queued = queue();
         // They are leaked unless the work is seen to have run, or never will.
-        let kept = ManuallyDrop::new(keepsakes.to_vec());
+        let kept = ManuallyDrop::new(keep_alive.to_vec());
         let release = move |outcome: Result<()>| match outcome {
-            Err(error) if !error.is_fatal() => report(Err(error)),
+            Err(error) if !error.has_stopped_gpu() => report(Err(error)),
             _ => drop(ManuallyDrop::into_inner(kept)),
         };
         queued.and(self.when_reached(release))
@@ -99,7 +105,7 @@ unsafe extern "C" fn call(data: *mut c_void) {
     };
     let (finished, wait) = mpsc::channel::<()>();
     helpers::spawn(Box::new(move || {
-        crate::role::as_host_fn(|| guarded(host_fn.queued_at, &mut *lock(&host_fn.f)));
+        run_as(ThreadKind::HostFunction, || guarded(host_fn.queued_at, &mut *lock(&host_fn.f)));
         // Before the GPU goes on, so that this is never the last reference.
         drop(host_fn);
         drop(finished);

@@ -3,23 +3,21 @@
 //! CUDA's own thread may not call CUDA, and dropping a buffer does. So the C callback only passes
 //! a job on, and every closure and waker runs on a helper thread.
 
-mod bell;
 mod future;
 mod helpers;
 mod host_fn;
-mod line;
+mod queue;
 
-use std::panic::{AssertUnwindSafe, Location, catch_unwind};
-
-pub(crate) use self::bell::Bell;
 pub use self::future::Pending;
-pub(crate) use self::future::Sides;
 #[cfg(feature = "cupti")]
 pub(crate) use self::helpers::spawn;
-pub(crate) use self::line::{Line, Lines, Ticket};
-use crate::drop_hook::report;
-use crate::role::check_may_call;
-use crate::{Error, Result, Stream};
+use std::panic::{AssertUnwindSafe, Location, catch_unwind};
+use std::sync::Arc;
+
+use self::queue::CallbackQueue;
+use crate::error::{Error, Result, report};
+use crate::raw::{ThreadKind, run_as};
+use crate::stream::Stream;
 
 impl Stream {
     /// Has a helper thread call `f` once the work queued so far has run, or with the error that
@@ -28,7 +26,8 @@ impl Stream {
     /// A stream's callbacks run one at a time and in order, and [`synchronize`](Self::synchronize)
     /// waits for them. Later GPU work does not, so `f` may own buffers, read them and make any
     /// call. For a step that the GPU waits for, use [`launch_host`](Self::launch_host).
-    /// A `synchronize` inside a callback waits for the GPU, and for no callback.
+    /// A `synchronize` inside a callback waits for the GPU, and for no callback. A future cannot be
+    /// awaited there, since it may be queued behind `f`: it fails at once.
     /// A panic in `f` is caught, and goes to the [drop hook](crate::set_drop_hook).
     ///
     /// ```
@@ -45,16 +44,24 @@ impl Stream {
     #[doc(alias("cuStreamAddCallback", "cudaStreamAddCallback", "hipStreamAddCallback"))]
     #[track_caller]
     pub fn add_callback(&self, f: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
-        let (ctx, caller) = (self.context().clone(), Location::caller());
+        self.when_results_ready(|outcome| run_as(ThreadKind::Callback, || f(outcome)))
+    }
+
+    /// As [`when_reached`](Self::when_reached), but `f` also hears of results that must not be shown.
+    #[track_caller]
+    fn when_results_ready(&self, f: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
+        self.check_live("a callback or a future")?;
+        let (stream, blocker, caller) = (self.clone(), self.blocker(), Location::caller());
         self.when_reached(move |outcome| {
-            f(outcome.and_then(|()| ctx.check_alarms()).map_err(|error| error.at(caller)))
+            f(outcome
+                .and_then(|()| stream.check_results(blocker))
+                .map_err(|error| error.at(caller)))
         })
     }
 
-    /// As [`add_callback`](Self::add_callback), but `f` is told only whether the work has ended.
+    /// Has a helper thread call `f` once the work so far has ended. The stream must not be capturing.
     #[track_caller]
     fn when_reached(&self, f: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {
-        self.check_live("a callback or a future").and(check_may_call())?;
         // The context must outlast the work, or the callback would never come.
         let (caller, stream) = (Location::caller(), self.clone());
         let job = move |outcome: Result<()>| {
@@ -63,13 +70,7 @@ impl Stream {
                 f(outcome.map_err(|error| error.at(caller)));
             });
         };
-        let line = self.0.line.get_or_init(|| self.context().0.lines.add());
-        self.context().scope(|| line.add(self, Box::new(job)))
-    }
-
-    /// Stands for its callbacks so far.
-    pub(crate) fn ticket(&self) -> Option<Ticket> {
-        self.0.line.get().filter(|_| !crate::fork::is_child())?.ticket()
+        self.context().scope(|| self.slot::<Arc<CallbackQueue>>().add(self, Box::new(job)))
     }
 }
 

@@ -5,16 +5,14 @@ use cuda_sys::driver::{CU_MEMORYTYPE_ARRAY, CUDA_MEMCPY3D};
 
 use super::TO_PLAIN;
 use super::ends::{End, Side};
+use super::staging::{Direction, Transfer};
 use super::strided::{Rows, bands, memory_type, spanned};
-use crate::check::driver;
-use crate::memory::Region;
-use crate::staging::{Direction, Transfer};
-use crate::texture::Level;
-use crate::{Error, Memory, Result, Stream, Window};
-
-/// Out of an array, into rows that do not start at multiples of 4, driver 580 reports success and
-/// gets the bytes after the first 32 KiB of each row wrong.
-const WIDEST_UNALIGNED: usize = 16 << 10;
+use crate::error::{Error, Result};
+use crate::memory::array::Level;
+use crate::memory::{Memory, Region, Window};
+use crate::quirks::widest_row_from_array;
+use crate::raw::driver;
+use crate::stream::{Stream, as_transfer};
 
 /// An end that the GPU can reach.
 #[derive(Clone, Copy)]
@@ -78,11 +76,13 @@ impl Stream {
         self.context().scope(|| match (place(src, from, element)?, place(dst, to, element)?) {
             (Ok(src), Ok(dst)) => self.copy_box(src, dst, extent),
             // SAFETY: the caller's promise.
-            (Err(rows), Ok(array)) => unsafe { self.stage_array(Direction::Up, rows, array) },
+            (Err(rows), Ok(array)) => unsafe {
+                as_transfer(|| self.stage_array(Direction::Up, rows, array))
+            },
             (Ok(array), Err(rows)) => {
                 self.check_live(TO_PLAIN)?;
                 // SAFETY: the caller's promise.
-                unsafe { self.stage_array(Direction::Down, rows, array) }
+                unsafe { as_transfer(|| self.stage_array(Direction::Down, rows, array)) }
             }
             (Err(_), Err(_)) => unreachable!("one side is an array"),
         })
@@ -130,7 +130,9 @@ impl Stream {
         let zeros =
             self.zeros::<u8>(pieces.iter().map(|(_, dense)| dense.count()).fold(0, usize::max))?;
         pieces.into_iter().try_for_each(|(band, dense)| {
-            self.copy_box(Place::Flat(zeros.view().region, dense), band, dense.extent())
+            as_transfer(|| {
+                self.copy_box(Place::Flat(zeros.view().region, dense), band, dense.extent())
+            })
         })
     }
 
@@ -147,10 +149,11 @@ impl Stream {
         let [width, height, depth] = extent;
         let planes = if src.has_loose_planes() || dst.has_loose_planes() { 1 } else { depth };
         let strip = match (src, dst) {
-            (Place::Array(_, [x, ..]), Place::Flat(region, window)) => {
-                let offsets = x | window.row_pitch() | spanned(region, window).address() as usize;
-                if offsets.is_multiple_of(4) { width } else { WIDEST_UNALIGNED }
-            }
+            (Place::Array(_, [x, ..]), Place::Flat(region, window)) => widest_row_from_array([
+                x,
+                window.row_pitch(),
+                spanned(region, window).address() as usize,
+            ]),
             _ => width,
         };
         for z in (0..depth).step_by(planes) {
@@ -203,9 +206,7 @@ impl Stream {
             }
         };
         // SAFETY: each end holds the box, and they are tracked and disjoint.
-        self.submit([read, write], &[], || unsafe {
-            driver!(cuMemcpy3DAsync(&copy, self.as_raw()))
-        })
+        self.submit([read, write], &[], |raw| unsafe { driver!(cuMemcpy3DAsync(&copy, raw)) })
     }
 }
 

@@ -2,16 +2,16 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
-use std::ptr;
 
+use super::batch_kernel::{BatchCopyKernel, Entry};
 use super::ends::End;
-use super::mover::{Entry, Mover};
-use super::{TO_PLAIN, check_lengths, len_of};
-use crate::memory::Region;
-use crate::order::Access;
-use crate::ownership::Handle;
-use crate::staging::{Direction, Runs, Transfer};
-use crate::{Destination, Memory, Result, Source, Stream};
+use super::staging::{Direction, Runs, Transfer};
+use super::{Destination, Source, TO_PLAIN, check_lengths, len_of};
+use crate::error::Result;
+use crate::memory::{Memory, Region};
+use crate::raw::Handle;
+use crate::stream::{Stream, as_transfer};
+use crate::track::Access;
 
 /// A larger piece gains nothing from packing, and is copied by itself.
 const LARGEST: usize = 1 << 20;
@@ -82,16 +82,21 @@ impl Stream {
                 total <= ROUND_BYTES
             };
             let (round, later) = rest.split_at(rest.iter().take_while(fits).count());
-            self.context().scope(|| self.copy_round(round))?;
+            let copy = || self.context().scope(|| self.copy_round(round));
+            match (round[0].src, round[0].dst) {
+                (End::Tracked(_), End::Tracked(_)) => copy()?,
+                _ => as_transfer(copy)?,
+            }
             rest = later;
         }
-        self.context().check_alarms()
+        Ok(())
     }
 
     /// Whether the kernel can reach the tracked ends, and the host cannot simply do it all.
     fn can_pack(&self, ends: [End<'_>; 2]) -> bool {
-        let reachable =
-            |region: Region<'_>| region.access(false).is_some_and(|a| a.is_reachable_from(self));
+        let reachable = |region: Region<'_>| {
+            region.access(false).is_some_and(|a| a.is_reachable_from(self.context()))
+        };
         match ends {
             [End::Tracked(src), End::Tracked(dst)] => reachable(src) && reachable(dst),
             [End::Tracked(end), _] | [_, End::Tracked(end)] => !end.is_pinned() && reachable(end),
@@ -101,7 +106,7 @@ impl Stream {
 
     /// The pieces are all of one kind, since their ends are of one type.
     fn copy_round(&self, pieces: &[Piece<'_>]) -> Result<()> {
-        let function = self.context().0.mover.function()?;
+        let function = BatchCopyKernel::function(self.context())?;
         let entries: usize = pieces.iter().map(|piece| piece.bytes.div_ceil(ENTRY_BYTES)).sum();
         let table_bytes = (entries * size_of::<Entry>()).next_multiple_of(WORD);
         let down = matches!(pieces[0].dst, End::Plain(_));
@@ -126,8 +131,8 @@ impl Stream {
 
         let whole = temporary.view().region;
         // SAFETY: each entry lies within its piece and the temporary, and all of those are tracked.
-        self.submit([whole.access(true)], &accesses(pieces), || unsafe {
-            Mover::launch(function, self, whole.address(), entries as u32)
+        self.submit([whole.access(true)], &accesses(pieces), |raw| unsafe {
+            BatchCopyKernel::launch(function, raw, whole.address(), entries as u32)
         })?;
         if down {
             // SAFETY: the runs are the destinations, which are borrowed exclusively.
@@ -196,22 +201,18 @@ impl Runs for Packed {
     }
 }
 
-/// One read and one write for each mapped stretch of an allocation, spanning its pieces. Tracking
-/// each piece would take time that grows with the square of their number.
+/// The accesses of the pieces, with neighbours joined.
 fn accesses<'a>(pieces: &[Piece<'a>]) -> Vec<Access<'a>> {
-    let access = |end: End<'a>, write: bool| match end {
-        End::Plain(_) => None,
-        End::Tracked(region) => region.access(write),
-    };
-    let key = |access: &Access<'_>| (ptr::from_ref(access.tracker), access.write);
-    let mut all: Vec<Access<'a>> =
-        pieces.iter().flat_map(|p| [access(p.src, false), access(p.dst, true)]).flatten().collect();
+    let tracked = |end: End<'a>| if let End::Tracked(region) = end { Some(region) } else { None };
+    let reads = pieces.iter().filter_map(|piece| tracked(piece.src)?.access(false));
+    let writes = pieces.iter().filter_map(|piece| tracked(piece.dst)?.overwrite());
+    let mut all: Vec<Access<'a>> = reads.chain(writes).collect();
+    let key = |access: &Access<'_>| (access.tracker.key(), access.write);
     all.sort_unstable_by_key(|access| (key(access), access.start));
     all.dedup_by(|next, span| {
-        let both = Access { end: span.end.max(next.end), ..*span };
-        let joins = key(next) == key(span) && both.is_permitted();
+        let joins = key(next) == key(span) && next.start <= span.end && next.length == span.length;
         if joins {
-            *span = both;
+            span.end = span.end.max(next.end);
         }
         joins
     });

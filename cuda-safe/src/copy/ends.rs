@@ -3,13 +3,12 @@
 use bytemuck::Pod;
 
 use self::sealed::{Reading, Writing};
-use crate::memory::Region;
-use crate::ownership::Handle;
-use crate::texture::{Array, Level};
-use crate::{Buffer, Managed, Pinned, ReadGuard, View, ViewMut, WriteGuard};
+use crate::memory::array::Level;
+use crate::memory::{Buffer, Managed, Pinned, ReadGuard, Region, View, ViewMut, WriteGuard};
+use crate::raw::Handle;
 
 /// What [`Stream::copy`](crate::Stream::copy) reads: a slice, array, `Vec` or boxed slice, any
-/// [`Memory`](crate::Memory), an [`Array`], or a reference to one of those.
+/// [`Memory`](crate::Memory), an [`Array`](crate::texture::Array), or a reference to one of those.
 pub trait Source: sealed::Sealed {
     /// The element type.
     type Item: Pod;
@@ -19,15 +18,15 @@ pub trait Source: sealed::Sealed {
 }
 
 /// What [`Stream::copy`](crate::Stream::copy) writes: a slice, array, `Vec` or boxed slice, any
-/// [`MemoryMut`](crate::MemoryMut), an [`Array`], or a mutable reference to one of those.
+/// [`MemoryMut`](crate::MemoryMut), an [`Array`](crate::texture::Array), or a mutable reference to one of those.
 pub trait Destination: Source {
     #[doc(hidden)]
     fn writing(&mut self) -> Writing<'_, Self::Item>;
 }
 
 pub(crate) mod sealed {
-    use crate::texture::Level;
-    use crate::{View, ViewMut};
+    use crate::memory::array::Level;
+    use crate::memory::{View, ViewMut};
 
     pub trait Sealed {}
 
@@ -143,7 +142,6 @@ end!([] Vec<T>, |s| Reading::Plain(s), Writing::Plain(s));
 end!([] Box<[T]>, |s| Reading::Plain(s), Writing::Plain(s));
 end!([] ReadGuard<'_, T>, |s| Reading::Plain(s));
 end!([] WriteGuard<'_, T>, |s| Reading::Plain(s), Writing::Plain(s));
-end!([] Array<T>, |a| Reading::Array(a.first_level()), Writing::Array(a.first_level()));
 end!([S: Source<Item = T> + ?Sized] &S, |r| S::reading(r));
 end!([D: Destination<Item = T> + ?Sized] &mut D, |r| D::reading(r), D::writing(r));
 end!(mut Buffer<T>);

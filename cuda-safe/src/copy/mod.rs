@@ -3,10 +3,11 @@
 
 mod arrays;
 mod batch;
+mod batch_kernel;
 mod ends;
 mod fill;
-mod mover;
 mod route;
+mod staging;
 mod strided;
 
 use std::mem::MaybeUninit;
@@ -14,17 +15,20 @@ use std::{ptr, slice};
 
 use bytemuck::Pod;
 
+pub(crate) use self::batch_kernel::BatchCopyKernel;
 use self::ends::sealed::{Reading, Writing};
 pub use self::ends::{Destination, Source};
 use self::ends::{End, Side};
 pub(crate) use self::ends::{end, sealed};
-pub(crate) use self::mover::Mover;
 pub use self::route::Route;
-use crate::check::driver;
-use crate::memory::Region;
-use crate::ownership::Handle;
-use crate::staging::Transfer;
-use crate::{Buffer, Error, Result, Stream};
+pub use self::staging::StagingOptions;
+use self::staging::Transfer;
+#[cfg(feature = "offload")]
+pub(crate) use self::staging::{Readback, ReadbackBatch, sync_or_abort};
+use crate::error::{Error, Result};
+use crate::memory::{Buffer, Region};
+use crate::raw::{Handle, driver};
+use crate::stream::{Stream, as_transfer, outside_capture};
 
 const TO_PLAIN: &str = "a copy into a plain slice or a `Vec`, unlike one into pinned memory,";
 
@@ -83,7 +87,14 @@ impl Stream {
     #[track_caller]
     pub fn upload<S: Source + ?Sized>(&self, src: &S) -> Result<Buffer<S::Item>> {
         // SAFETY: the buffer is handed out only if the copy has covered all of it.
-        unsafe { self.uninit(len_of(src))? }.initialise(self, |buffer| self.copy(src, buffer))
+        unsafe { self.uninit(len_of(src))? }.initialise(|buffer| {
+            // Code that does not know of the capture may keep the buffer, and use it before any replay.
+            let unaware = self.recording().is_none() && self.is_capturing();
+            if unaware && matches!(src.reading(), Reading::Plain(_)) {
+                outside_capture(|| self.copy(src, buffer))?;
+            }
+            self.copy(src, buffer)
+        })
     }
 
     /// [Copies](Self::copy) `src` into a new `Vec`, and so waits for the work that writes it.
@@ -123,31 +134,36 @@ impl Stream {
     #[track_caller]
     pub(crate) fn copy_tracked(&self, src: Region<'_>, dst: Region<'_>) -> Result<()> {
         if src.bytes == 0 {
-            return Ok(());
+            return self.note_empty([src.access(false), dst.access(true)]);
         }
         if !src.is_pinned() && !dst.is_pinned() {
             return self.copy_on_devices(src.context().route_to(dst.context())?, src, dst);
         }
-        let (to, from, bytes, raw) = (dst.address(), src.address(), src.bytes, self.as_raw());
+        let (to, from, bytes) = (dst.address(), src.address(), src.bytes);
         // SAFETY: the regions are live, of one size and disjoint, and stay so until the copy has run.
-        self.submit([src.access(false), dst.access(true)], &[], || unsafe {
+        let copy = |raw| unsafe {
             match (src.is_pinned(), dst.is_pinned()) {
                 (true, false) => driver!(cuMemcpyHtoDAsync(to, src.host(), bytes, raw)),
                 (false, true) => driver!(cuMemcpyDtoHAsync(dst.host(), from, bytes, raw)),
                 _ => driver!(cuMemcpyAsync(to, from, bytes, raw)),
             }
-        })
+        };
+        let accesses = [src.access(false), dst.overwrite()];
+        match src.is_pinned() {
+            true => as_transfer(|| self.submit(accesses, &[], copy)),
+            false => self.submit(accesses, &[], copy),
+        }
     }
 
     #[track_caller]
     pub(crate) fn copy_in(&self, src: &[u8], dst: Region<'_>) -> Result<()> {
         if src.is_empty() {
-            return Ok(());
+            return self.note_empty([dst.access(true)]);
         }
         if !dst.is_pinned() || self.is_capturing() {
             return Transfer::upload(self, src, dst);
         }
-        let _loan = dst.lend(true)?;
+        let _borrow = dst.borrow_on_host(true)?;
         // SAFETY: `dst` is as long as `src`, exclusively borrowed, and no longer in use by the GPU.
         unsafe { ptr::copy_nonoverlapping(src.as_ptr(), dst.host().cast(), src.len()) };
         Ok(())
@@ -167,10 +183,10 @@ impl Stream {
         if !src.is_pinned() {
             return Transfer::download(self, src, dst, fresh);
         }
-        let _loan = src.lend(false)?;
+        let _borrow = src.borrow_on_host(false)?;
         // SAFETY: `src` is as long as `dst`, borrowed, and no longer being written by the GPU.
         unsafe { ptr::copy_nonoverlapping(src.host().cast(), dst.as_mut_ptr(), dst.len()) };
-        self.context().check_alarms()
+        Ok(())
     }
 }
 

@@ -1,11 +1,13 @@
 //! Copies from device memory to device memory.
 #![allow(unsafe_code)]
 
-use super::check_lengths;
-use crate::check::driver;
-use crate::memory::Region;
-use crate::order::Access;
-use crate::{Context, Error, Memory, MemoryMut, Result, Stream, staging};
+use super::{check_lengths, staging};
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::memory::{Memory, MemoryMut, Region};
+use crate::raw::driver;
+use crate::stream::Stream;
+use crate::track::Access;
 
 /// The way that a copy takes from device memory to device memory. None waits for the copy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -56,7 +58,11 @@ impl Stream {
                 "there is no {route:?} route from device {from} to device {to}; the best is {best:?}"
             )));
         }
-        if src.bytes == 0 { Ok(()) } else { self.copy_on_devices(route, src, dst) }
+        if src.bytes == 0 {
+            self.copy_tracked(src, dst)
+        } else {
+            self.copy_on_devices(route, src, dst)
+        }
     }
 
     #[track_caller]
@@ -84,9 +90,9 @@ impl Stream {
         if through_host && self.context().scope(|| staging::relay(self, src, dst))? {
             return Ok(());
         }
-        let (to, from, bytes, raw) = (dst.address(), src.address(), src.bytes, self.as_raw());
+        let (to, from, bytes) = (dst.address(), src.address(), src.bytes);
         // SAFETY: the regions are live, of one size and disjoint, and stay so until the copy has run.
-        self.submit(from_any_context(src, dst), &[], || unsafe {
+        self.submit(from_any_context([src.access(false), dst.overwrite()]), &[], |raw| unsafe {
             if route == Route::Native {
                 driver!(cuMemcpyDtoDAsync(to, from, bytes, raw))
             } else {
@@ -111,6 +117,6 @@ impl Stream {
 
 /// The accesses of a copy within device memory, which any stream may make.
 #[inline]
-pub(super) fn from_any_context<'a>(src: Region<'a>, dst: Region<'a>) -> [Option<Access<'a>>; 2] {
-    [src.access(false), dst.access(true)].map(|access| Some(Access { home: None, ..access? }))
+pub(super) fn from_any_context(accesses: [Option<Access<'_>>; 2]) -> [Option<Access<'_>>; 2] {
+    accesses.map(|access| Some(Access { home: None, ..access? }))
 }

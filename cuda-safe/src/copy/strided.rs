@@ -10,13 +10,13 @@ use cuda_sys::driver::{
 
 use super::ends::{End, Side};
 use super::route::from_any_context;
-use super::{TO_PLAIN, len_of};
-use crate::check::driver;
-use crate::memory::Region;
-use crate::order::Loan;
-use crate::ownership::Handle;
-use crate::staging::{Direction, Runs, Transfer};
-use crate::{Destination, Error, Memory, Result, Source, Stream, Window};
+use super::staging::{Direction, Runs, Transfer};
+use super::{Destination, Source, TO_PLAIN, len_of};
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::{Memory, Region, Window};
+use crate::raw::{Handle, driver};
+use crate::stream::{Stream, as_transfer};
+use crate::track::HostBorrow;
 
 /// Bounds the temporary device memory.
 const BAND_BYTES: usize = 64 << 20;
@@ -46,9 +46,10 @@ impl Stream {
         {
             let end = window.span().end;
             if end > len {
-                return Err(Error::invalid(format!(
-                    "the window needs {end} elements, and the {name} has {len}"
-                )));
+                return Err(Error::refused(
+                    ErrorKind::OutOfBounds,
+                    format!("the window needs {end} elements, and the {name} has {len}"),
+                ));
             }
         }
         let element = size_of::<S::Item>();
@@ -64,17 +65,21 @@ impl Stream {
         if let End::Plain(_) = ends[1] {
             self.check_live(TO_PLAIN)?;
         }
-        let (ends, _loan) =
+        let (ends, _borrow) =
             if self.is_capturing() { (ends, None) } else { on_host(ends, from, to)? };
         match ends {
             [End::Tracked(src), End::Tracked(dst)] => self.copy_strided(src, from, dst, to),
             // SAFETY: the plain end is borrowed, exclusively if it is written, and holds its window.
             [End::Plain(start), End::Tracked(dst)] => unsafe {
-                self.stage_window(Direction::Up, Rows { start, window: from }, dst, to)
+                as_transfer(|| {
+                    self.stage_window(Direction::Up, Rows { start, window: from }, dst, to)
+                })
             },
             // SAFETY: as above.
             [End::Tracked(src), End::Plain(start)] => unsafe {
-                self.stage_window(Direction::Down, Rows { start, window: to }, src, from)
+                as_transfer(|| {
+                    self.stage_window(Direction::Down, Rows { start, window: to }, src, from)
+                })
             },
             [End::Plain(src), End::Plain(dst)] => {
                 let [width, height, depth] = from.extent();
@@ -85,7 +90,7 @@ impl Stream {
                         ptr::copy_nonoverlapping(src, dst.0.add(to.start_of_row(row)), width);
                     }
                 }
-                self.context().check_alarms()
+                Ok(())
             }
         }
     }
@@ -172,25 +177,23 @@ impl Stream {
                 }
             };
         }
-        let (raw, contexts) = (self.as_raw(), [src.context(), dst.context()]);
+        let contexts = [src.context(), dst.context()];
         let on_devices = !src.is_pinned() && !dst.is_pinned();
-        let accesses = if on_devices {
-            from_any_context(src, dst)
-        } else {
-            [src.access(false), dst.access(true)]
-        };
+        let accesses = [src.access(false), dst.access(true)];
+        let accesses = if on_devices { from_any_context(accesses) } else { accesses };
         if on_devices && self.is_capturing() {
             self.reach_for_graph([src, dst])?;
         }
         if !on_devices || contexts == [self.context(); 2] || self.is_capturing() {
             let copy = describe!(CUDA_MEMCPY3D {});
             // SAFETY: each window lies in its region, and those are tracked and disjoint.
-            return self.submit(accesses, &[], || unsafe { driver!(cuMemcpy3DAsync(&copy, raw)) });
+            return self
+                .submit(accesses, &[], |raw| unsafe { driver!(cuMemcpy3DAsync(&copy, raw)) });
         }
         let [from_ctx, to_ctx] = contexts.map(|ctx| ctx.as_raw());
         let copy = describe!(CUDA_MEMCPY3D_PEER { srcContext: from_ctx, dstContext: to_ctx });
         // SAFETY: as above.
-        self.submit(accesses, &[], || unsafe { driver!(cuMemcpy3DPeerAsync(&copy, raw)) })
+        self.submit(accesses, &[], |raw| unsafe { driver!(cuMemcpy3DPeerAsync(&copy, raw)) })
     }
 }
 
@@ -200,14 +203,14 @@ fn on_host(
     ends: [End<'_>; 2],
     from: Window,
     to: Window,
-) -> Result<([End<'_>; 2], Option<Loan<'_>>)> {
+) -> Result<([End<'_>; 2], Option<HostBorrow>)> {
     let plain = |region: Region<'_>| End::Plain(Handle(region.host().cast()));
     Ok(match ends {
         [src @ End::Plain(_), End::Tracked(pinned)] if pinned.is_pinned() => {
-            ([src, plain(pinned)], spanned(pinned, to).lend(true)?)
+            ([src, plain(pinned)], spanned(pinned, to).borrow_on_host(true)?)
         }
         [End::Tracked(pinned), dst @ End::Plain(_)] if pinned.is_pinned() => {
-            ([plain(pinned), dst], spanned(pinned, from).lend(false)?)
+            ([plain(pinned), dst], spanned(pinned, from).borrow_on_host(false)?)
         }
         _ => (ends, None),
     })

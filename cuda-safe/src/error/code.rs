@@ -22,8 +22,24 @@ pub enum ErrorKind {
     MissingSymbol,
     /// Device memory or pinned memory ran out.
     OutOfMemory,
-    /// An argument was refused, by this crate or by CUDA.
+    /// An argument was refused, by this crate or by CUDA, for a reason with no kind of its own.
     InvalidArgument,
+    /// A range or a window reaches past the end of its memory.
+    OutOfBounds,
+    /// Things that must belong to one context do not.
+    WrongContext,
+    /// The call is not allowed during a capture, or on a capture that has ended or failed.
+    Capture,
+    /// Something else, such as a graph, a guard or another thread, is using what the call needs.
+    InUse,
+    /// The memory is unmapped or protected, or no longer has the length that a graph recorded.
+    Inaccessible,
+    /// The call would have waited for itself, as in a host function or a callback.
+    Deadlock,
+    /// The result depends on a wait whose [`Flag`](crate::Flag) was dropped before it was written.
+    Abandoned,
+    /// The process is the child of a `fork`, where CUDA cannot be used.
+    Forked,
     /// The run-time compiler refused the source.
     Compiler,
     /// NCCL has failed, or another rank did not answer in time.
@@ -125,25 +141,64 @@ impl Code {
         }
     }
 
-    // The driver and the runtime agree on each number used below.
+    /// The driver's form of a driver or runtime code. The two agree on the numbers that they share.
+    pub(crate) fn as_driver(self) -> Option<CUresult> {
+        (self.library().1 == ErrorKind::Cuda).then(|| CUresult(self.number() as _))
+    }
+
     pub(super) fn kind(self) -> ErrorKind {
+        use driver::*;
         let (table, general) = self.library();
-        match (self.name(), self.number()) {
+        match (self.name(), self.as_driver()) {
             (Some("MISSING_SYMBOL"), _) => ErrorKind::MissingSymbol,
-            (Some("MISSING_LIBRARY"), _) if general == ErrorKind::Cuda => ErrorKind::NoDriver,
-            (Some("MISSING_LIBRARY"), _) => ErrorKind::MissingLibrary,
-            _ if general != ErrorKind::Cuda => general,
-            (_, 1 | 101) => ErrorKind::InvalidArgument,
-            (_, 2) => ErrorKind::OutOfMemory,
-            (_, 34) => ErrorKind::NoDriver,
+            (Some("MISSING_LIBRARY"), Some(_)) => ErrorKind::NoDriver,
+            (Some("MISSING_LIBRARY"), None) => ErrorKind::MissingLibrary,
+            (_, Some(CUDA_ERROR_INVALID_VALUE | CUDA_ERROR_INVALID_DEVICE)) => {
+                ErrorKind::InvalidArgument
+            }
+            (_, Some(CUDA_ERROR_OUT_OF_MEMORY)) => ErrorKind::OutOfMemory,
+            (_, Some(CUDA_ERROR_STUB_LIBRARY)) => ErrorKind::NoDriver,
             // With no driver at all, cudart blames the driver's version.
-            (_, 35) if table.load().is_err() => ErrorKind::NoDriver,
-            (_, 100) => ErrorKind::NoDevice,
+            (_, Some(OLD_DRIVER)) if table.load().is_err() => ErrorKind::NoDriver,
+            (_, Some(CUDA_ERROR_NO_DEVICE)) => ErrorKind::NoDevice,
             _ => general,
         }
     }
 
+    /// Whether the context is beyond use. After a hardware or an unknown error, work may still be
+    /// running in it.
     pub(super) fn is_fatal(self) -> bool {
-        matches!(self.number(), 226 | 700 | 702 | 710 | 714..=719 | 721 | 810 | 911)
+        use driver::*;
+        let broken =
+            [CUDA_ERROR_ECC_UNCORRECTABLE, CUDA_ERROR_NVLINK_UNCORRECTABLE, CUDA_ERROR_UNKNOWN];
+        self.has_stopped_gpu() || self.as_driver().is_some_and(|code| broken.contains(&code))
+    }
+
+    pub(super) fn has_stopped_gpu(self) -> bool {
+        use driver::*;
+        // The oldest supported headers lack these two.
+        const CONTAINED: CUresult = CUresult(226);
+        const TENSOR_MEMORY_LEAK: CUresult = CUresult(721);
+        matches!(
+            self.as_driver(),
+            Some(
+                CONTAINED
+                    | CUDA_ERROR_ILLEGAL_ADDRESS
+                    | CUDA_ERROR_LAUNCH_TIMEOUT
+                    | CUDA_ERROR_ASSERT
+                    | CUDA_ERROR_HARDWARE_STACK_ERROR
+                    | CUDA_ERROR_ILLEGAL_INSTRUCTION
+                    | CUDA_ERROR_MISALIGNED_ADDRESS
+                    | CUDA_ERROR_INVALID_ADDRESS_SPACE
+                    | CUDA_ERROR_INVALID_PC
+                    | CUDA_ERROR_LAUNCH_FAILED
+                    | TENSOR_MEMORY_LEAK
+                    | CUDA_ERROR_MPS_CLIENT_TERMINATED
+                    | CUDA_ERROR_EXTERNAL_DEVICE
+            )
+        )
     }
 }
+
+/// The driver is older than the runtime. Only the runtime has a name for this.
+pub(super) const OLD_DRIVER: CUresult = CUresult(runtime::cudaErrorInsufficientDriver.0 as _);

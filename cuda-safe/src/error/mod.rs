@@ -1,12 +1,22 @@
-//! The error type.
+//! The error type, status codes, and where the failures of destructors go.
 
+mod check;
 mod code;
+mod drop_hook;
+mod refused;
 
 use std::borrow::Cow;
 use std::panic::Location;
 use std::{fmt, io};
 
+use cuda_sys::driver::{CUDA_ERROR_NO_BINARY_FOR_GPU, CUDA_ERROR_UNSUPPORTED_PTX_VERSION};
+
+pub use self::check::check_status;
+pub(crate) use self::check::ready;
 pub use self::code::{Code, ErrorKind};
+pub(crate) use self::drop_hook::report;
+pub use self::drop_hook::{close, set_drop_hook};
+pub use self::refused::Refused;
 
 /// The result of nearly every call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -69,6 +79,13 @@ impl Error {
     #[track_caller]
     pub(crate) fn invalid(text: impl Into<Cow<'static, str>>) -> Self {
         Self::new(ErrorKind::InvalidArgument, text.into())
+    }
+
+    /// An error of this crate's own, for a call that never reached CUDA.
+    #[cold]
+    #[track_caller]
+    pub(crate) fn refused(kind: ErrorKind, text: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(kind, text.into())
     }
 
     #[cold]
@@ -162,6 +179,11 @@ impl Error {
     pub fn is_fatal(&self) -> bool {
         self.code().is_some_and(Code::is_fatal)
     }
+
+    /// Whether it proves that the GPU will run no more of the context's work.
+    pub(crate) fn has_stopped_gpu(&self) -> bool {
+        self.code().is_some_and(Code::has_stopped_gpu)
+    }
 }
 
 /// So that `?` serves for files too, as when weights are loaded.
@@ -174,15 +196,17 @@ impl From<io::Error> for Error {
     }
 }
 
+const ANOTHER_TOOL: &str = "CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED";
+
 impl Details {
     fn advice(&self) -> Option<&'static str> {
         let (_, code) = self.call?;
-        Some(match (self.kind, code.number()) {
+        Some(match (self.kind, code.as_driver()) {
             (ErrorKind::NoDriver, _) => "install NVIDIA's driver; in a container, pass the GPU in",
             (ErrorKind::NoDevice, _) => {
                 "see that nvidia-smi lists a GPU, and check CUDA_VISIBLE_DEVICES"
             }
-            (ErrorKind::Profiler, 39) => {
+            (ErrorKind::Profiler, _) if code.name() == Some(ANOTHER_TOOL) => {
                 "another tool is attached, such as Nsight, compute-sanitizer or PyTorch's profiler; \
                  run without it"
             }
@@ -197,10 +221,17 @@ impl Details {
             }
             (ErrorKind::Network, _) => "run with NCCL_DEBUG=WARN for more",
             (ErrorKind::Profiler, _) => return None,
-            (ErrorKind::MissingSymbol, _) | (_, 35 | 222) => {
+            (ErrorKind::MissingSymbol, _)
+            | (_, Some(code::OLD_DRIVER | CUDA_ERROR_UNSUPPORTED_PTX_VERSION)) => {
                 "update the driver, or build with an older toolkit"
             }
-            (_, 209) => "build the kernels again with this GPU's architecture, as in CUDAARCHS",
+            (_, Some(CUDA_ERROR_NO_BINARY_FOR_GPU)) => {
+                "build the kernels again with this GPU's architecture, as in CUDAARCHS"
+            }
+            _ if code.is_fatal() && !code.has_stopped_gpu() => {
+                "the GPU or its driver has failed; restart the process, and see the kernel's log \
+                 for an Xid"
+            }
             _ if code.is_fatal() => {
                 "the context is dead until the process restarts; the cause may be an earlier \
                  kernel, which compute-sanitizer will name"

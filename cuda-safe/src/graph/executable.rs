@@ -5,11 +5,10 @@ use std::ptr;
 
 use cuda_sys::driver::*;
 
-use super::template::Template;
-use crate::check::driver;
-use crate::drop_hook::report;
-use crate::ownership::Handle;
-use crate::{Code, Context, Error, Result};
+use super::raw_graph::RawGraph;
+use crate::context::Context;
+use crate::error::{Code, Error, Result, report};
+use crate::raw::{Handle, driver};
 
 pub(super) struct Executable {
     raw: Handle<CUgraphExec>,
@@ -17,11 +16,11 @@ pub(super) struct Executable {
 }
 
 impl Executable {
-    pub(super) fn new(template: &Template) -> Result<Self> {
+    pub(super) fn new(raw_graph: &RawGraph) -> Result<Self> {
         let mut raw = ptr::null_mut();
         // SAFETY: the graph is live and the output valid.
-        unsafe { driver!(cuGraphInstantiate(&mut raw, template.as_raw(), 0))? };
-        Ok(Self { raw: Handle(raw), ctx: template.ctx.clone() })
+        unsafe { driver!(cuGraphInstantiate(&mut raw, raw_graph.as_raw(), 0))? };
+        Ok(Self { raw: Handle(raw), ctx: raw_graph.ctx.clone() })
     }
 
     pub(super) fn as_raw(&self) -> CUgraphExec {
@@ -30,10 +29,10 @@ impl Executable {
 
     /// Makes later launches do what `template` does. After a failure nothing is known of it, and
     /// so it is gone.
-    pub(super) fn update(self, template: &Template) -> Result<Self> {
+    pub(super) fn update(self, raw_graph: &RawGraph) -> Result<Self> {
         let mut info = CUgraphExecUpdateResultInfo::default();
         // SAFETY: both are live, the output is valid, and launches in flight are not affected.
-        match unsafe { driver!(cuGraphExecUpdate(self.raw.0, template.as_raw(), &mut info)) } {
+        match unsafe { driver!(cuGraphExecUpdate(self.raw.0, raw_graph.as_raw(), &mut info)) } {
             Ok(()) => Ok(self),
             Err(error) if is_refusal(&error) => Err(error.with_note(reason(info.result).into())),
             Err(error) => Err(error),

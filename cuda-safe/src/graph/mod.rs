@@ -2,29 +2,30 @@
 #![allow(unsafe_code)]
 
 mod capture;
+mod dependencies;
 mod executable;
-mod memory;
 mod nodes;
-mod open;
-mod template;
+mod raw_graph;
 
 use std::ffi::CString;
 use std::path::Path;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::{fmt, fs, mem};
 
 use cuda_sys::driver::CUgraph;
 
+use self::dependencies::Dependencies;
 use self::executable::{Executable, is_refusal};
 pub use self::nodes::Node;
 use self::nodes::Step;
-pub(crate) use self::open::Activity;
-use self::template::Template;
-use crate::check::driver;
-use crate::order::{Footprint, Hold};
-use crate::ownership::Ownership;
-use crate::{Context, Error, Refused, Result, Stream, compat, lock};
+use self::raw_graph::RawGraph;
+use crate::context::Context;
+use crate::error::{Error, ErrorKind, Refused, Result};
+use crate::quirks::GraphLaunchLock;
+use crate::raw::{Mutex, Ownership, compat, driver, lock, rank};
+use crate::stream::{Blocker, LockedQueue, Stream};
+use crate::track::{Capture, ResourceSet, Stop};
 
 /// Recorded work, which a [replay](Stream::replay) queues with one call.
 ///
@@ -36,12 +37,15 @@ use crate::{Context, Error, Refused, Result, Stream, compat, lock};
 #[doc(alias("cuGraphDestroy", "cudaGraph_t", "cudaGraphExec_t", "hipGraph_t", "hipGraphExec_t"))]
 #[doc(alias("cuGraphExecDestroy", "cudaGraphDestroy", "cudaGraphExecDestroy"))]
 pub struct Graph {
-    /// Also guards `template`, since the driver's graphs are not thread-safe even to read.
-    state: Mutex<State>,
-    template: Template,
-    /// Empty until it is first edited.
+    /// Also guards `raw_graph`, since the driver's graphs are not thread-safe even to read.
+    state: Mutex<rank::Graph, State>,
+    raw_graph: RawGraph,
+    /// The first stands for whatever the graph held before it was edited, and the others are nodes.
     steps: Vec<Step>,
-    footprint: Footprint,
+    /// Empty until it is first edited.
+    dependencies: Dependencies,
+    /// What all the steps use, once there are several. It is gathered by the first replay after an edit.
+    all_resources: OnceLock<ResourceSet>,
     /// Tells its nodes from those of other graphs.
     number: u64,
 }
@@ -49,24 +53,43 @@ pub struct Graph {
 #[derive(Default)]
 struct State {
     executable: Option<Executable>,
-    /// The stream of its last launch, and what held that up.
-    last: (u64, Vec<Hold>),
-    /// The template has changed since the executable was made from it.
+    /// The id of the queue of its last launch, and the waits on flags that the launch was behind.
+    last_launch: (u64, Option<Arc<dyn Blocker>>),
+    /// The driver's graph has changed since the executable was made from it.
     stale: bool,
     /// An edit failed half-way.
     broken: bool,
 }
 
 impl Graph {
-    fn wrap(template: Template, footprint: Footprint) -> Self {
+    fn wrap(raw_graph: RawGraph, resources: ResourceSet) -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let number = MADE.fetch_add(1, Ordering::Relaxed);
-        Self { state: Mutex::default(), template, steps: Vec::new(), footprint, number }
+        let (state, dependencies, all_resources) = Default::default();
+        Self {
+            state,
+            raw_graph,
+            steps: vec![Step::first(resources)],
+            dependencies,
+            all_resources,
+            number,
+        }
+    }
+
+    fn resources(&self) -> &ResourceSet {
+        if let [only] = &self.steps[..] {
+            return &only.resources;
+        }
+        self.all_resources.get_or_init(|| {
+            let mut all = ResourceSet::default();
+            self.steps.iter().for_each(|step| all.extend(&step.resources));
+            all
+        })
     }
 
     /// The context whose streams can replay it.
     pub fn context(&self) -> &Context {
-        &self.template.ctx
+        &self.raw_graph.ctx
     }
 
     /// Compiles it for launching, which the first replay after a change would otherwise do. That
@@ -74,7 +97,7 @@ impl Graph {
     #[doc(alias("cuGraphInstantiate", "cudaGraphInstantiate", "hipGraphInstantiate"))]
     #[track_caller]
     pub fn prepare(&self) -> Result<()> {
-        self.context().scope(|| lock(&self.state).ready(&self.template).map(drop))
+        self.context().scope(|| lock(&self.state).ready(&self.raw_graph).map(drop))
     }
 
     /// Becomes `newer`, by patching what has been compiled, which is quicker than compiling anew.
@@ -88,17 +111,20 @@ impl Graph {
     pub fn update(&mut self, mut newer: Self) -> Result<(), Refused<Self>> {
         let patched = self.context().scope(|| {
             if newer.context() != self.context() {
-                return Err(Error::invalid("the two graphs belong to different contexts"));
+                return Err(Error::refused(
+                    ErrorKind::WrongContext,
+                    "the two graphs belong to different contexts",
+                ));
             }
             lock(&newer.state).check()?;
             let mut state = lock(&self.state);
-            state.ready(&self.template)?;
-            state.executable.take().map(|old| old.update(&newer.template)).transpose()
+            state.ready(&self.raw_graph)?;
+            state.executable.take().map(|old| old.update(&newer.raw_graph)).transpose()
         });
         match patched {
             Ok(executable) => {
-                let last = mem::take(&mut lock(&self.state).last);
-                newer.state = Mutex::new(State { executable, last, ..State::default() });
+                let last_launch = mem::take(&mut self.state.get_mut().last_launch);
+                newer.state = Mutex::new(State { executable, last_launch, ..State::default() });
                 drop(mem::replace(self, newer));
                 Ok(())
             }
@@ -125,13 +151,13 @@ impl Graph {
     /// The handle, for the driver and the runtime alike. It is valid until this graph is dropped
     /// or updated. Changes made through it do not reach what has been compiled.
     pub fn as_raw(&self) -> CUgraph {
-        self.template.as_raw()
+        self.raw_graph.as_raw()
     }
 
     /// Gives up ownership. Whatever the graph uses is leaked, so that the handle stays usable.
     pub fn into_raw(mut self) -> Result<CUgraph> {
-        self.template.ownership.disown();
-        mem::forget(mem::take(&mut self.footprint));
+        self.raw_graph.ownership.disown();
+        mem::forget(mem::take(&mut self.steps));
         Ok(self.as_raw())
     }
 
@@ -143,7 +169,7 @@ impl Graph {
     /// must be sound: you keep its memory alive, and order other uses of that.
     #[track_caller]
     pub unsafe fn from_raw(ctx: &Context, raw: CUgraph) -> Result<Self> {
-        Ok(Self::wrap(Template::wrap(ctx, raw, Ownership::owned())?, Footprint::default()))
+        Ok(Self::wrap(RawGraph::wrap(ctx, raw, Ownership::owned())?, ResourceSet::default()))
     }
 
     /// Uses a graph that something else owns, and holds `owner` until this one is dropped.
@@ -157,7 +183,10 @@ impl Graph {
         raw: CUgraph,
         owner: impl Send + Sync + 'static,
     ) -> Result<Self> {
-        Ok(Self::wrap(Template::wrap(ctx, raw, Ownership::borrowed(owner))?, Footprint::default()))
+        Ok(Self::wrap(
+            RawGraph::wrap(ctx, raw, Ownership::borrowed(owner))?,
+            ResourceSet::default(),
+        ))
     }
 }
 
@@ -170,15 +199,15 @@ impl State {
         }
     }
 
-    fn ready(&mut self, template: &Template) -> Result<&Executable> {
+    fn ready(&mut self, raw_graph: &RawGraph) -> Result<&Executable> {
         self.check()?;
         let current = match self.executable.take() {
-            Some(old) if self.stale => match old.update(template) {
-                Err(error) if is_refusal(&error) => Executable::new(template),
+            Some(old) if self.stale => match old.update(raw_graph) {
+                Err(error) if is_refusal(&error) => Executable::new(raw_graph),
                 patched => patched,
             },
             Some(current) => Ok(current),
-            None => Executable::new(template),
+            None => Executable::new(raw_graph),
         };
         self.stale = false;
         Ok(self.executable.insert(current?))
@@ -191,39 +220,42 @@ impl Stream {
     /// which the driver refuses if a foreign library allocates in it.
     ///
     /// It fails, and queues nothing, while the host holds a [guard](crate::Pinned::read) on pinned
-    /// or managed memory that the graph would race.
+    /// or managed memory that the graph would race, and while a
+    /// [`Growable`](crate::virtual_memory::Growable) has another length than the work was given.
     #[doc(alias("cuGraphLaunch", "cudaGraphLaunch", "hipGraphLaunch"))]
     #[track_caller]
     pub fn replay(&self, graph: &Graph) -> Result<()> {
         self.context().scope(|| {
             if graph.context() != self.context() {
-                return Err(Error::invalid("the graph belongs to another context than the stream"));
+                return Err(Error::refused(
+                    ErrorKind::WrongContext,
+                    "the graph belongs to another context than the stream",
+                ));
             }
-            let (mut state, raw) = (lock(&graph.state), self.as_raw());
-            let executable = if self.is_capturing() {
-                state.check().map(|()| None)?
-            } else {
-                // The driver would make this launch wait for the last, which it may have to overtake.
-                if state.last.0 != self.0.number && state.last.1.iter().any(Hold::is_closed) {
-                    state.executable = None;
-                }
-                if state.executable.is_none() || state.stale {
-                    graph.footprint.check_permits()?;
-                }
-                Some(state.ready(&graph.template)?.as_raw())
-            };
-            // SAFETY: the graph is locked, and all that it uses is ordered and kept alive.
-            let queue = || unsafe {
-                match executable {
-                    Some(executable) => driver!(cuGraphLaunch(executable, raw)),
-                    None => compat::capture_child(raw, graph.as_raw()),
-                }
-            };
-            self.keeping(&graph.footprint.keepsakes, || graph.footprint.submit(self, &queue))?;
-            if executable.is_some() {
-                state.last = (self.0.number, self.holds());
+            let (mut state, resources) = (lock(&graph.state), graph.resources());
+            if let Some(recorder) = self.recorder() {
+                state.check()?;
+                // SAFETY: the graph is locked, and the capture keeps all that it uses.
+                let add = &mut |raw| unsafe { compat::capture_child(raw, graph.as_raw()) };
+                return Capture::of(&recorder).record_child(&recorder, resources, add);
             }
-            Ok(())
+            // The driver would make this launch wait for the last one, which it may have to pass.
+            let (last_queue, blocker) = &state.last_launch;
+            if *last_queue != self.queue().id && blocker.as_ref().is_some_and(|b| b.is_pending()) {
+                state.executable = None;
+            }
+            if state.executable.is_none() || state.stale {
+                resources.check_memory()?;
+            }
+            let executable = state.ready(&graph.raw_graph)?.as_raw();
+            let launch = |queue: &mut LockedQueue<'_>| {
+                let alone = GraphLaunchLock::new(queue).map_err(Stop::ForeignCall)?;
+                // SAFETY: the graph is locked, and all that it uses is ordered and kept alive.
+                unsafe { alone.launch(executable)? };
+                state.last_launch = (queue.queue.id, queue.blocker.clone());
+                Ok(())
+            };
+            self.keeping(&resources.keep_alive, || resources.submit(self, launch))
         })
     }
 }

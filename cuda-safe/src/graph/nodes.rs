@@ -1,15 +1,20 @@
 //! Building and editing a graph node by node.
 #![allow(unsafe_code)]
 
-use std::ptr;
+use std::collections::BTreeSet;
+use std::{mem, ptr};
 
 use cuda_sys::driver::CU_GRAPH_NODE_TYPE_KERNEL;
+use smallvec::SmallVec;
 
-use super::template::{RawNode, Template, copy_attributes, copy_kernel};
-use crate::check::driver;
-use crate::order::Footprint;
-use crate::ownership::Ownership;
-use crate::{Context, Error, Graph, Result, Stream, lock};
+use super::Graph;
+use super::capture::{Work, record};
+use super::raw_graph::{RawGraph, RawNode, copy_attributes, kernel_params, set_kernel_params};
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::raw::{Ownership, driver};
+use crate::stream::Stream;
+use crate::track::{NodeParams, ResourceSet};
 
 /// One node of a [`Graph`], from [`Graph::add`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,10 +26,24 @@ pub struct Node {
 /// A node, or as the first step whatever the graph held before it was edited. Steps depend only
 /// on earlier ones, so there is never a cycle.
 pub(super) struct Step {
-    nodes: Vec<RawNode>,
-    is_kernel: bool,
-    after: Vec<usize>,
-    footprint: Footprint,
+    nodes: SmallVec<[RawNode; 1]>,
+    kind: StepKind,
+    after: BTreeSet<usize>,
+    pub(super) resources: ResourceSet,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum StepKind {
+    PlainKernel,
+    /// A kernel that may have attributes, such as clusters, which only a capture can set or clear.
+    CapturedKernel,
+    Other,
+}
+
+impl Step {
+    pub(super) fn first(resources: ResourceSet) -> Self {
+        Self { nodes: SmallVec::new(), kind: StepKind::Other, after: BTreeSet::new(), resources }
+    }
 }
 
 impl Context {
@@ -35,7 +54,7 @@ impl Context {
         let mut raw = ptr::null_mut();
         // SAFETY: `raw` is a valid output.
         self.scope(|| unsafe { driver!(cuGraphCreate(&mut raw, 0)) })?;
-        Ok(Graph::wrap(Template::wrap(self, raw, Ownership::owned())?, Footprint::default()))
+        Ok(Graph::wrap(RawGraph::wrap(self, raw, Ownership::owned())?, ResourceSet::default()))
     }
 }
 
@@ -78,30 +97,33 @@ impl Graph {
         for node in after {
             asked.push(self.index_of(*node)?);
         }
-        let (from, footprint, ()) = ctx.record(f)?;
+        let (work, resources, ()) = record(ctx.private_frame()?, true, f)?;
         ctx.scope(|| {
-            if self.steps.is_empty() {
-                let (nodes, footprint) = (self.template.nodes()?, self.footprint.clone());
-                self.steps.push(Step { nodes, is_kernel: false, after: Vec::new(), footprint });
+            if self.dependencies.is_empty() {
+                self.steps[0].nodes = self.raw_graph.nodes()?.into();
+                self.dependencies.push(&self.steps[0].resources, &[]);
             }
-            let index = self.steps.len();
-            asked.sort_unstable();
-            asked.dedup();
-            asked.extend(self.races(index, &asked, &footprint));
-            let nodes: Vec<RawNode> =
-                asked.iter().flat_map(|at| self.steps[*at].nodes.clone()).collect();
-            let (node, kernel) = self.template.graft(&from, &nodes)?;
-            self.footprint.extend(&footprint);
-            self.steps.push(Step {
-                nodes: vec![node],
-                is_kernel: kernel.is_some(),
-                after: asked,
-                footprint,
-            });
+            let parents = self.dependencies.parents(&resources, &asked);
+            let after = parents.iter().flat_map(|at| &self.steps[*at].nodes).map(|node| node.0);
+            let after: SmallVec<[_; 4]> = after.collect();
+            let (node, original) = match &work {
+                Work::Node(params) => (self.raw_graph.add_node(params, &after)?, None),
+                Work::Graph(from) => self.raw_graph.graft(from, &after)?,
+            };
+            let kind = match (&work, original) {
+                (Work::Node(NodeParams::Kernel { .. }), _) => StepKind::PlainKernel,
+                (_, Some(_)) => StepKind::CapturedKernel,
+                _ => StepKind::Other,
+            };
+            self.dependencies.push(&resources, &parents);
+            let (nodes, after) = ([node].into(), BTreeSet::from_iter(parents));
+            self.steps.push(Step { nodes, kind, after, resources });
+            self.all_resources.take();
             // SAFETY: both are kernel nodes of live graphs.
-            let copied = kernel.map(|kernel| unsafe { copy_attributes(kernel, node) });
-            self.finish_edit(copied.unwrap_or(Ok(())))?;
-            Ok(Node { graph: self.number, index })
+            self.finish_edit(
+                original.map_or(Ok(()), |from| unsafe { copy_attributes(from, node) }),
+            )?;
+            Ok(Node { graph: self.number, index: self.steps.len() - 1 })
         })
     }
 
@@ -126,37 +148,38 @@ impl Graph {
     #[track_caller]
     pub fn set_kernel(&mut self, node: Node, f: impl FnOnce(&Stream) -> Result<()>) -> Result<()> {
         let (ctx, index) = (self.context().clone(), self.index_of(node)?);
-        if !self.steps[index].is_kernel {
+        let (kind, node) = (self.steps[index].kind, self.steps[index].nodes[0]);
+        if kind == StepKind::Other {
             return Err(Error::invalid("the node is not a kernel"));
         }
-        let (from, footprint, ()) = ctx.record(f)?;
+        let (work, resources, ()) = record(ctx.private_frame()?, kind == StepKind::PlainKernel, f)?;
+        let refused = || Error::invalid("a kernel node takes one launch, and nothing else");
         ctx.scope(|| {
-            let Some((kernel, CU_GRAPH_NODE_TYPE_KERNEL)) = from.single()? else {
-                return Err(Error::invalid("a kernel node takes one launch, and nothing else"));
+            let (params, original) = match &work {
+                Work::Node(NodeParams::Kernel { params, .. }) => (*params, None),
+                Work::Node(_) => return Err(refused()),
+                Work::Graph(from) => match from.single()? {
+                    // SAFETY: it is a kernel node, which lives as long as `work`.
+                    Some((one, CU_GRAPH_NODE_TYPE_KERNEL)) => {
+                        (unsafe { kernel_params(one)? }, Some(one))
+                    }
+                    _ => return Err(refused()),
+                },
             };
-            for earlier in self.races(index, &self.steps[index].after, &footprint) {
-                self.link(earlier, index)?;
-            }
-            for later in index + 1..self.steps.len() {
-                let Step { after, footprint: theirs, .. } = &self.steps[later];
-                if theirs.conflicts_with(&footprint) && !self.ancestors(later, after)[index] {
-                    self.link(index, later)?;
-                }
-            }
-
-            let node = self.steps[index].nodes[0];
-            // SAFETY: both are kernel nodes of live graphs.
-            let same_kernel = unsafe { copy_kernel(kernel, node)? };
-            if !same_kernel {
+            // SAFETY: the node is a kernel, and `work` keeps what the parameters point to.
+            if !unsafe { set_kernel_params(node, &params)? } {
                 // The old kernel's module may be about to go.
-                lock(&self.state).executable = None;
+                self.state.get_mut().executable = None;
             }
-            self.steps[index].footprint = footprint;
-            let mut all = Footprint::default();
-            self.steps.iter().for_each(|step| all.extend(&step.footprint));
-            self.footprint = all;
-            // SAFETY: as above.
-            self.finish_edit(unsafe { copy_attributes(kernel, node) })
+            let old = mem::replace(&mut self.steps[index].resources, resources);
+            let edges = self.dependencies.replace(index, &old, &self.steps[index].resources);
+            self.all_resources.take();
+            edges.into_iter().try_for_each(|[earlier, later]| self.link(earlier, later))?;
+            if original.is_some() {
+                self.steps[index].kind = StepKind::CapturedKernel;
+            }
+            // SAFETY: both are kernel nodes of live graphs.
+            self.finish_edit(original.map_or(Ok(()), |from| unsafe { copy_attributes(from, node) }))
         })
     }
 
@@ -168,50 +191,20 @@ impl Graph {
         Err(Error::invalid("the node belongs to another graph, or is from before an update"))
     }
 
-    /// For each step before `index`, whether it is among `after` or comes before one that is.
-    fn ancestors(&self, index: usize, after: &[usize]) -> Vec<bool> {
-        self.walk(index, after, |_| false).0
-    }
-
-    /// The fewest steps that step `index` must follow besides `after`, so as to race none before it.
-    fn races(&self, index: usize, after: &[usize], footprint: &Footprint) -> Vec<usize> {
-        self.walk(index, after, |step| step.footprint.conflicts_with(footprint)).1
-    }
-
-    /// Goes back from `index`, marking ancestors, and adopting as parents the others that are `needed`.
-    fn walk(
-        &self,
-        index: usize,
-        after: &[usize],
-        needed: impl Fn(&Step) -> bool,
-    ) -> (Vec<bool>, Vec<usize>) {
-        let (mut marked, mut adopted) = (vec![false; index], Vec::new());
-        after.iter().for_each(|parent| marked[*parent] = true);
-        for (at, step) in self.steps[..index].iter().enumerate().rev() {
-            if !marked[at] && needed(step) {
-                marked[at] = true;
-                adopted.push(at);
-            }
-            if marked[at] {
-                step.after.iter().for_each(|parent| marked[*parent] = true);
-            }
-        }
-        (marked, adopted)
-    }
-
     fn link(&mut self, earlier: usize, later: usize) -> Result<()> {
         if self.steps[later].after.contains(&earlier) {
             return Ok(());
         }
         let (from, to) = (&self.steps[earlier].nodes, self.steps[later].nodes[0]);
-        self.finish_edit(from.iter().try_for_each(|from| self.template.add_edge(*from, to)))?;
-        self.steps[later].after.push(earlier);
+        let linked = from.iter().try_for_each(|from| self.raw_graph.add_edge(*from, to));
+        self.finish_edit(linked)?;
+        self.steps[later].after.insert(earlier);
         Ok(())
     }
 
     /// A graph whose edit has failed half-way must never run.
-    fn finish_edit(&self, outcome: Result<()>) -> Result<()> {
-        let mut state = lock(&self.state);
+    fn finish_edit(&mut self, outcome: Result<()>) -> Result<()> {
+        let state = self.state.get_mut();
         state.stale = true;
         state.broken |= outcome.is_err();
         outcome

@@ -2,32 +2,36 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
-use std::ptr::{self, NonNull};
+use std::ptr;
 use std::sync::Arc;
 
 use cuda_sys::driver::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUdeviceptr};
 
+use super::Region;
 use super::pools::RawPool;
 use super::registered::Holder;
-use crate::check::driver;
-use crate::drop_hook::report;
-use crate::order::{Access, Loan, Loans, Permits, Tracked, Tracker};
-use crate::ownership::Ownership;
-use crate::role::check_may_call;
-use crate::{Context, Error, Result, Stream, close};
+use crate::context::Context;
+use crate::error::{Error, ErrorKind, Result, close, report};
+use crate::raw::{Ownership, driver, is_forked_child};
+use crate::stream::{LockedQueue, Stream};
+use crate::track::{Protections, Tracked, Tracker};
 
 pub(crate) struct Allocation {
     /// As devices see it. Zero if there are no bytes.
-    address: CUdeviceptr,
+    pub(super) address: CUdeviceptr,
     /// As the host sees it. It differs only for registered memory, on some systems.
-    host: usize,
+    pub(super) host: usize,
+    /// How far `address` lies past what the driver gave, for an element with a large alignment.
+    pub(super) padding: usize,
     bytes: usize,
     pub(super) kind: Kind,
-    tracker: Tracker,
-    loans: Loans,
+    pub(super) tracker: Tracker,
     pub(super) ownership: Ownership,
-    ctx: Context,
+    pub(super) ctx: Context,
 }
+
+/// The alignment that the driver promises for every allocation.
+const DRIVER_ALIGNMENT: usize = 256;
 
 pub(crate) enum Kind {
     /// From a pool, which it keeps alive, on this stream.
@@ -35,9 +39,10 @@ pub(crate) enum Kind {
         home: Stream,
         _pool: Arc<RawPool>,
     },
-    /// Part of a page that the context keeps.
-    Word {
+    /// Device memory that `give_back` takes, on a stream that follows all of its uses.
+    Recycled {
         home: Stream,
+        give_back: fn(&Context, &LockedQueue<'_>, CUdeviceptr) -> Result<()>,
     },
     /// Device memory that only the host can free.
     Device,
@@ -60,21 +65,13 @@ pub(crate) enum Kind {
 
 impl Kind {
     #[inline]
-    fn is_mapped(&self) -> bool {
+    pub(super) fn is_mapped(&self) -> bool {
         #[cfg(feature = "opengl")]
         if let Self::Lent = self {
             return true;
         }
         matches!(self, Self::Mapped)
     }
-}
-
-/// Some bytes of an allocation.
-#[derive(Clone, Copy)]
-pub(crate) struct Region<'a> {
-    pub(super) allocation: &'a Allocation,
-    pub(crate) offset: usize,
-    pub(crate) bytes: usize,
 }
 
 /// The size of `len` elements, which must be small enough for a Rust slice.
@@ -90,52 +87,77 @@ pub(crate) fn bytes_of<T>(len: usize) -> Result<usize> {
 }
 
 impl Allocation {
-    /// Uninitialised device memory, from `pool` or else from the context's own.
+    /// Allocates room for `len` elements at their alignment. `allocate` is given a size that is not 0,
+    /// and returns the address.
+    #[inline]
     #[track_caller]
-    pub(crate) fn device(
-        stream: &Stream,
-        pool: Option<&Arc<RawPool>>,
-        bytes: usize,
+    pub(super) fn aligned<T>(
+        ctx: &Context,
+        len: usize,
+        kind: Kind,
+        allocate: impl FnOnce(usize) -> Result<CUdeviceptr>,
     ) -> Result<Self> {
-        let ctx = stream.context();
-        ctx.scope(|| {
-            let mut address = 0;
-            if bytes > 0 && ctx.0.has_pools {
-                let pool = pool.map_or_else(|| ctx.0.pools.own(ctx.device()), Ok)?;
-                let (from, on) = (pool.as_raw(), stream.as_raw());
-                // SAFETY: the output is valid, and both handles are live.
-                ctx.with_room(bytes, || unsafe {
-                    stream.queueing(|| {
-                        driver!(cuMemAllocFromPoolAsync(&mut address, bytes, from, on))
-                    })
-                })?;
-                // The allocation is itself work, which other streams must wait for.
-                let kind = Kind::Pooled { home: stream.clone(), _pool: Arc::clone(pool) };
-                return Ok(Self::new(ctx, address, bytes, kind, Ownership::owned()).after(stream));
-            }
-            if bytes > 0 {
-                // SAFETY: the output is valid.
-                ctx.with_room(bytes, || unsafe { driver!(cuMemAlloc(&mut address, bytes)) })?;
-            }
-            Ok(Self::new(ctx, address, bytes, Kind::Device, Ownership::owned()))
-        })
+        let (bytes, spare) =
+            (bytes_of::<T>(len)?, align_of::<T>().saturating_sub(DRIVER_ALIGNMENT));
+        let base = ctx.scope(|| if bytes == 0 { Ok(0) } else { allocate(bytes + spare) })?;
+        let address = if spare == 0 { base } else { base.next_multiple_of(align_of::<T>() as u64) };
+        let mut allocation = Self::new(ctx, address, bytes, kind, Ownership::owned());
+        allocation.padding = (address - base) as usize;
+        Ok(allocation)
     }
 
-    /// Zeroed pinned memory that every context can reach.
+    /// Allocates uninitialised device memory, from `pool` or else from the context's own.
     #[track_caller]
-    pub(crate) fn pinned(ctx: &Context, bytes: usize) -> Result<Self> {
-        ctx.scope(|| {
-            let mut host = ptr::null_mut();
-            if bytes > 0 {
-                let flags = CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP;
-                // SAFETY: the output is valid, and on success points to `bytes` bytes of our own.
+    pub(crate) fn device<T>(
+        stream: &Stream,
+        pool: Option<&Arc<RawPool>>,
+        len: usize,
+    ) -> Result<Self> {
+        let (ctx, mut address) = (stream.context(), 0);
+        if len == 0 || size_of::<T>() == 0 || !ctx.has_pools() {
+            return Self::aligned::<T>(ctx, len, Kind::Device, |bytes| {
+                // SAFETY: the output is valid.
+                ctx.with_room(bytes, || unsafe { driver!(cuMemAlloc(&mut address, bytes)) })?;
+                Ok(address)
+            });
+        }
+        let pool = pool.map_or_else(|| ctx.own_pool(), Ok)?;
+        let kind = Kind::Pooled { home: stream.clone(), _pool: Arc::clone(pool) };
+        let (mut tracker, exact) = (None, bytes_of::<T>(len)?);
+        let mut allocation = Self::aligned::<T>(ctx, len, kind, |bytes| {
+            ctx.with_room(bytes, || {
+                let queue = stream.queue().lock();
+                // SAFETY: the output is valid, and both handles are live.
                 unsafe {
-                    driver!(cuMemHostAlloc(&mut host, bytes, flags))?;
-                    host.cast::<u8>().write_bytes(0, bytes);
-                }
+                    driver!(cuMemAllocFromPoolAsync(
+                        &mut address,
+                        bytes,
+                        pool.as_raw(),
+                        queue.raw()
+                    ))?
+                };
+                // The allocation is itself work, which other streams must wait for.
+                tracker = Some(Tracker::written_by(&queue, exact));
+                Ok(())
+            })?;
+            Ok(address)
+        })?;
+        allocation.tracker = tracker.expect("the allocation has succeeded");
+        Ok(allocation)
+    }
+
+    /// Allocates zeroed pinned memory that every context can reach.
+    #[track_caller]
+    pub(crate) fn pinned<T>(ctx: &Context, len: usize) -> Result<Self> {
+        Self::aligned::<T>(ctx, len, Kind::Pinned, |bytes| {
+            let (mut host, flags) =
+                (ptr::null_mut(), CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP);
+            // SAFETY: the output is valid, and on success points to `bytes` bytes of our own.
+            unsafe {
+                driver!(cuMemHostAlloc(&mut host, bytes, flags))?;
+                host.cast::<u8>().write_bytes(0, bytes);
             }
-            let address = host.expose_provenance() as CUdeviceptr;
-            Ok(Self::new(ctx, address, bytes, Kind::Pinned, Ownership::owned()))
+            Ok(host.expose_provenance() as CUdeviceptr)
         })
     }
 
@@ -147,16 +169,7 @@ impl Allocation {
         ownership: Ownership,
     ) -> Self {
         let (host, tracker) = (address as usize, Tracker::new(bytes));
-        Self {
-            address,
-            host,
-            bytes,
-            kind,
-            tracker,
-            loans: Loans::default(),
-            ownership,
-            ctx: ctx.clone(),
-        }
+        Self { address, host, bytes, kind, tracker, padding: 0, ownership, ctx: ctx.clone() }
     }
 
     pub(super) fn seen_by_host_at(mut self, host: *mut c_void) -> Self {
@@ -183,19 +196,19 @@ impl Allocation {
 
     /// Treats what is queued on `stream` as a write to all of it.
     pub(crate) fn after(mut self, stream: &Stream) -> Self {
-        self.tracker = Tracker::written_by(stream, self.bytes);
+        self.tracker = Tracker::written_by(&stream.queue().lock(), self.bytes);
         self
     }
 
-    /// None of it can be used until that is permitted.
-    pub(crate) fn barred(mut self, permits: Permits) -> Self {
-        self.tracker = Tracker::with_permits(self.bytes, permits);
+    /// Makes all of it unusable until its protection is changed.
+    pub(crate) fn protected(mut self, protections: Protections) -> Self {
+        self.tracker = Tracker::with_protections(self.bytes, protections);
         self
     }
 
     #[inline]
     pub(crate) fn whole(&self) -> Region<'_> {
-        Region { allocation: self, offset: 0, bytes: self.bytes }
+        Region { allocation: self, offset: 0, bytes: self.bytes, open_ended: false }
     }
 
     /// Waits for every use, and leaves the freeing to the caller.
@@ -204,8 +217,14 @@ impl Allocation {
         if self.kind.is_mapped() {
             return Err(Error::invalid("the memory is another API's or process's to free"));
         }
-        let Some(alone) = Arc::into_inner(self) else {
+        if self.padding > 0 {
             return Err(Error::invalid(
+                "the element's alignment has put the buffer past the start of its allocation",
+            ));
+        }
+        let Some(alone) = Arc::into_inner(self) else {
+            return Err(Error::refused(
+                ErrorKind::InUse,
                 "a texture or a graph still uses the memory, and will free it",
             ));
         };
@@ -220,10 +239,6 @@ impl Tracked for Allocation {
         &self.tracker
     }
 
-    fn loans(&self) -> Option<&Loans> {
-        self.whole().is_seen_by_host().then_some(&self.loans)
-    }
-
     #[cfg(feature = "offload")]
     #[inline]
     fn is_borrowed(&self) -> bool {
@@ -233,8 +248,8 @@ impl Tracked for Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let address = self.address;
-        if crate::fork::is_child() {
+        let address = self.address - self.padding as u64;
+        if is_forked_child() {
             return self.ownership.leak();
         }
         #[cfg(feature = "opengl")]
@@ -242,15 +257,14 @@ impl Drop for Allocation {
             return;
         }
         if let (Kind::Pooled { home, .. }, true) = (&self.kind, self.ownership.is_owned()) {
-            return report(self.tracker.join(home).and_then(|stream| {
-                // SAFETY: the memory is ours, and the stream now follows every use of it.
-                let free = || unsafe { driver!(cuMemFreeAsync(address, stream.as_raw())) };
-                self.ctx.scope(|| stream.queueing(free))
-            }));
+            // SAFETY: the memory is ours, and the stream follows every use of it.
+            let free =
+                |queue: &LockedQueue<'_>| unsafe { driver!(cuMemFreeAsync(address, queue.raw())) };
+            return report(self.ctx.scope(|| self.tracker.free_after_uses(home, free)));
         }
-        if let Kind::Word { home } = &self.kind {
-            let retire = |stream: Stream| self.ctx.scope(|| stream.retire_word(address));
-            return report(self.tracker.join(home).and_then(retire));
+        if let Kind::Recycled { home, give_back } = &self.kind {
+            let free = |queue: &LockedQueue<'_>| give_back(&self.ctx, queue, address);
+            return report(self.ctx.scope(|| self.tracker.free_after_uses(home, free)));
         }
         if let (Kind::Registered(_), true) = (&self.kind, self.ownership.is_owned()) {
             return report(self.unregister().map(drop));
@@ -259,7 +273,9 @@ impl Drop for Allocation {
             // SAFETY: the memory is ours, and every use of it has finished.
             report(self.ctx.scope(|| unsafe {
                 match self.kind {
-                    Kind::Pinned => driver!(cuMemFreeHost(self.whole().host())),
+                    Kind::Pinned => {
+                        driver!(cuMemFreeHost(self.whole().host().byte_sub(self.padding)))
+                    }
                     _ => driver!(cuMemFree(address)),
                 }
             }));
@@ -277,113 +293,4 @@ pub(crate) fn check_alignment<T>(address: CUdeviceptr, bytes: usize) -> Result<(
     Err(Error::invalid(format!(
         "`{name}` needs an address divisible by {alignment}, not {address:#x}"
     )))
-}
-
-impl<'a> Region<'a> {
-    #[inline]
-    pub(crate) fn address(self) -> CUdeviceptr {
-        self.allocation.address + self.offset as u64
-    }
-
-    /// The address as the host sees it, which means something only for some kinds of memory.
-    #[inline]
-    pub(crate) fn host(self) -> *mut c_void {
-        ptr::with_exposed_provenance_mut(self.allocation.host + self.offset)
-    }
-
-    /// [`host`](Self::host), as a slice needs it even when there are no bytes.
-    pub(crate) fn elements<T>(self) -> NonNull<T> {
-        NonNull::new(self.host().cast()).filter(|_| self.bytes > 0).unwrap_or(NonNull::dangling())
-    }
-
-    /// Whether copies treat it as host memory.
-    #[inline]
-    pub(crate) fn is_pinned(self) -> bool {
-        self.is_seen_by_host() && !self.is_managed()
-    }
-
-    #[inline]
-    pub(crate) fn is_managed(self) -> bool {
-        matches!(self.allocation.kind, Kind::Managed { .. })
-    }
-
-    #[inline]
-    pub(crate) fn is_seen_by_host(self) -> bool {
-        let kind = &self.allocation.kind;
-        !matches!(kind, Kind::Pooled { .. } | Kind::Word { .. } | Kind::Device) && !kind.is_mapped()
-    }
-
-    /// Whether it starts an allocation of `cuMemAlloc`.
-    pub(crate) fn is_plain_device_memory(self) -> bool {
-        matches!(self.allocation.kind, Kind::Device) && self.offset == 0
-    }
-
-    /// Whether the host may touch it as soon as the GPU has finished with it.
-    #[inline]
-    pub(crate) fn can_be_lent(self) -> bool {
-        self.is_pinned() || matches!(self.allocation.kind, Kind::Managed { concurrent: true })
-    }
-
-    #[track_caller]
-    pub(crate) fn check_lendable(self) -> Result<()> {
-        match self.is_seen_by_host() {
-            _ if self.can_be_lent() => Ok(()),
-            true => Err(Error::invalid(
-                "a device lacks concurrent managed access, so host access is `unsafe`; a copy is safe",
-            )),
-            false => Err(Error::invalid("the host can be lent only pinned or managed memory")),
-        }
-    }
-
-    #[inline]
-    pub(crate) fn context(self) -> &'a Context {
-        &self.allocation.ctx
-    }
-
-    /// `bytes` bytes from `offset`, which the caller has checked to lie inside.
-    #[inline]
-    pub(crate) fn part(self, offset: usize, bytes: usize) -> Self {
-        debug_assert!(offset + bytes <= self.bytes);
-        Self { offset: self.offset + offset, bytes, ..self }
-    }
-
-    #[inline]
-    pub(crate) fn access(self, write: bool) -> Option<Access<'a>> {
-        let borrowed = self.allocation.is_borrowed();
-        // A graph must keep even an empty buffer, if that can grow.
-        let matters = self.bytes > 0 || self.allocation.tracker.growing_end() == Some(0);
-        matters.then(|| Access {
-            tracker: &self.allocation.tracker,
-            start: self.offset,
-            end: self.offset + self.bytes,
-            write,
-            // A fault in one context would hide another's use of memory that cannot be leaked.
-            home: (!self.is_seen_by_host() || borrowed).then_some(self.context()),
-            open_to_peers: !borrowed && !self.allocation.kind.is_mapped(),
-            through: None,
-        })
-    }
-
-    /// Blocks until the host may read, or write, these bytes, and keeps graphs off them meanwhile.
-    #[track_caller]
-    pub(crate) fn lend(self, write: bool) -> Result<Option<Loan<'a>>> {
-        check_may_call()?;
-        match self.access(write) {
-            Some(access) => self.allocation.loans.lend(&access).map(Some),
-            None => Ok(None),
-        }
-    }
-
-    /// Puts an event behind the allocation's uses now, so that later ones wait for nothing else.
-    pub(crate) fn seal(self) -> Result<()> {
-        self.allocation.tracker.seal()
-    }
-}
-
-impl std::fmt::Debug for Region<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let elsewhere = if self.is_managed() { "managed" } else { "device" };
-        let place = if self.is_pinned() { "pinned" } else { elsewhere };
-        write!(f, "{} {place} bytes at {:#x}", self.bytes, self.address())
-    }
 }

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use cuda_sys::driver::CUdeviceptr;
 
-use super::allocation::{Allocation, Kind, bytes_of, check_alignment};
+use super::allocation::{Allocation, Kind};
 use super::owner::owner;
 use super::pools::RawPool;
-use crate::order::Tracked;
-use crate::ownership::Ownership;
-use crate::{Refused, Result, Stream};
+use crate::error::{Refused, Result};
+use crate::raw::Ownership;
+use crate::stream::{Stream, outside_capture};
+use crate::track::{Capture, Tracked};
 
 /// An array in device memory. Any stream of its context may use it.
 ///
@@ -34,7 +35,7 @@ impl Stream {
     #[doc(alias = "hipMallocAsync")]
     #[track_caller]
     pub fn zeros<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
-        Buffer::allocate(self, None, len)?.initialise(self, |buffer| self.fill(buffer, T::zeroed()))
+        Buffer::allocate(self, None, len)?.zeroed(self)
     }
 
     /// Allocates `len` elements and leaves them as they were.
@@ -56,29 +57,34 @@ impl<T: Pod> Buffer<T> {
         pool: Option<&Arc<RawPool>>,
         len: usize,
     ) -> Result<Self> {
-        if let Some(capture) = &stream.0.capture {
+        if let Some(recorder) = stream.recorder() {
             // What is to initialise it is only recorded, and it can be read before any replay.
-            let live = &capture.live;
-            return Self::allocate(live, pool, len)?
-                .initialise(live, |b| live.fill(b, T::zeroed()));
+            let live = Capture::of(&recorder).live_stream()?;
+            return outside_capture(|| Self::allocate(live, pool, len)?.zeroed(live));
         }
-        let bytes = bytes_of::<T>(len)?;
-        let buffer = Self::wrap(Allocation::device(stream, pool, bytes)?, len);
-        check_alignment::<T>(buffer.as_raw(), bytes)?;
-        Ok(buffer)
+        Ok(Self::wrap(Allocation::device::<T>(stream, pool, len)?, len))
     }
 
-    /// Hands a new buffer out only once `write` has queued writing all of it on `stream`.
+    /// Queues clearing a new buffer.
+    #[track_caller]
+    pub(crate) fn zeroed(self, stream: &Stream) -> Result<Self> {
+        self.initialise(|buffer| buffer.allocation.whole().clear(stream))
+    }
+
+    pub(crate) fn allocation(&self) -> &Arc<Allocation> {
+        &self.allocation
+    }
+
+    /// Hands a new buffer out only once `write` has queued writing all of it.
     #[inline]
     #[track_caller]
     pub(crate) fn initialise(
         mut self,
-        stream: &Stream,
         write: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Self> {
         let caller = std::panic::Location::caller();
         write(&mut self).map_err(|error| error.at(caller))?;
-        self.allocation.tracker().initialised_by(stream);
+        self.allocation.tracker().mark_initialised();
         Ok(self)
     }
 
@@ -148,7 +154,7 @@ impl<T: Pod> Buffer<T> {
 
     #[track_caller]
     fn adopt(stream: &Stream, raw: CUdeviceptr, len: usize, ownership: Ownership) -> Result<Self> {
-        crate::fork::check()?;
+        stream.check_live("adopting memory")?;
         let allocation =
             Allocation::foreign::<T>(stream.context(), raw, len, Kind::Device, ownership)?;
         Ok(Self::wrap(allocation.after(stream), len))

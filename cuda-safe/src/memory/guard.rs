@@ -7,15 +7,16 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
 use super::View;
-use crate::Result;
-use crate::order::Loan;
+use crate::error::Result;
+use crate::track::HostBorrow;
 
 /// The contents of [`Pinned`](crate::Pinned) or [`Managed`](crate::Managed) memory, to read. While
 /// it lives, a graph that writes the buffer cannot be replayed.
 pub struct ReadGuard<'a, T> {
-    // Not a reference, which would claim the memory for a moment longer than the loan does.
+    // Not a reference, which would claim the memory for a moment longer than the borrow does.
     elements: NonNull<[T]>,
-    _loan: Option<Loan<'a>>,
+    _borrow: Option<HostBorrow>,
+    owner: PhantomData<&'a [T]>,
 }
 
 /// The contents of [`Pinned`](crate::Pinned) or [`Managed`](crate::Managed) memory, to change.
@@ -33,11 +34,11 @@ impl<'a, T> ReadGuard<'a, T> {
     /// The host must be able to touch the view, which if `write` must be borrowed exclusively for `'a`.
     #[track_caller]
     pub(crate) unsafe fn new(view: View<'a, T>, write: bool) -> Result<Self> {
-        let _loan = view.region.lend(write)?;
-        view.region.context().check_alarms()?;
+        let _borrow = view.region.borrow_on_host(write)?;
         Ok(Self {
             elements: NonNull::slice_from_raw_parts(view.region.elements(), view.len),
-            _loan,
+            _borrow,
+            owner: PhantomData,
         })
     }
 }
@@ -59,7 +60,7 @@ impl<T> ReadGuard<'_, T> {
     ///
     /// The elements must be valid, and not written, for as long as the guard lives.
     pub(crate) unsafe fn of_plain(elements: NonNull<[T]>) -> Self {
-        Self { elements, _loan: None }
+        Self { elements, _borrow: None, owner: PhantomData }
     }
 }
 
@@ -69,7 +70,7 @@ impl<T> WriteGuard<'_, T> {
     ///
     /// The elements must be valid, and the guard's alone, for as long as it lives.
     pub(crate) unsafe fn of_plain(elements: NonNull<[T]>) -> Self {
-        Self(ReadGuard { elements, _loan: None }, PhantomData)
+        Self(ReadGuard { elements, _borrow: None, owner: PhantomData }, PhantomData)
     }
 }
 
@@ -77,7 +78,7 @@ impl<T> Deref for ReadGuard<'_, T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        // SAFETY: no conflicting work is pending; the borrow bars new work, and the loan replays.
+        // SAFETY: no conflicting work is pending; Rust's borrow bars new work, and ours bars replays.
         unsafe { self.elements.as_ref() }
     }
 }

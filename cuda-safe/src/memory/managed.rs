@@ -7,11 +7,13 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use cuda_sys::driver::{CU_MEM_ATTACH_GLOBAL, CUdeviceptr};
 
-use super::allocation::{Allocation, Kind, bytes_of, check_alignment};
+use super::allocation::{Allocation, Kind};
 use super::owner::owner;
-use crate::check::driver;
-use crate::ownership::{Ownership, adopters};
-use crate::{Attribute, Context, Device, Memory, ReadGuard, Result, WriteGuard};
+use super::{Memory, ReadGuard, WriteGuard};
+use crate::context::Context;
+use crate::device::{Attribute, Device};
+use crate::error::Result;
+use crate::raw::{Ownership, adopters, driver};
 
 /// An array that the host and kernels use at one address, with no copy in your code.
 ///
@@ -42,21 +44,18 @@ impl Context {
     #[doc(alias("cuMemAllocManaged", "cudaMallocManaged", "hipMallocManaged"))]
     #[track_caller]
     pub fn managed<T: Pod>(&self, len: usize) -> Result<Managed<T>> {
-        let (bytes, kind, mut address) = (bytes_of::<T>(len)?, self.managed_kind()?, 0);
-        if bytes > 0 {
-            let flags = CU_MEM_ATTACH_GLOBAL.0 as _;
+        let allocation = Allocation::aligned::<T>(self, len, self.managed_kind()?, |bytes| {
+            let (mut address, flags) = (0, CU_MEM_ATTACH_GLOBAL.0 as _);
             // SAFETY: the output is valid.
-            self.scope(|| unsafe { driver!(cuMemAllocManaged(&mut address, bytes, flags)) })?;
-        }
-        let allocation = Allocation::new(self, address, bytes, kind, Ownership::owned());
-        check_alignment::<T>(address, bytes)?;
-        let mut managed = Managed::wrap(allocation, len);
+            unsafe { driver!(cuMemAllocManaged(&mut address, bytes, flags)) }.map(|()| address)
+        })?;
+        let managed = Managed::wrap(allocation, len);
         let whole = managed.allocation.whole();
-        if whole.can_be_lent() {
+        if whole.is_host_accessible() {
             // SAFETY: the bytes are ours, and the host may touch them at any time.
-            unsafe { whole.elements::<u8>().write_bytes(0, bytes) };
+            unsafe { whole.elements::<u8>().write_bytes(0, whole.bytes) };
         } else {
-            self.new_stream()?.fill(&mut managed, T::zeroed())?;
+            whole.clear(&self.new_stream()?)?;
         }
         Ok(managed)
     }
@@ -80,7 +79,7 @@ impl<T: Pod> Managed<T> {
     /// everywhere.
     #[track_caller]
     pub fn read(&self) -> Result<ReadGuard<'_, T>> {
-        self.view().region.check_lendable()?;
+        self.view().region.check_host_accessible()?;
         // SAFETY: the device has concurrent access.
         unsafe { self.read_unchecked() }
     }
@@ -88,7 +87,7 @@ impl<T: Pod> Managed<T> {
     /// As [`read`](Self::read), but it waits for readers too, and lends the contents to change.
     #[track_caller]
     pub fn write(&mut self) -> Result<WriteGuard<'_, T>> {
-        self.view().region.check_lendable()?;
+        self.view().region.check_host_accessible()?;
         // SAFETY: the device has concurrent access.
         unsafe { self.write_unchecked() }
     }

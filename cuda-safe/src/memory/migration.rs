@@ -3,9 +3,13 @@
 
 use cuda_sys::driver::*;
 
-use super::Region;
-use crate::check::driver;
-use crate::{Context, Device, Error, Managed, Memory, Pod, Result, Stream, compat};
+use super::{Managed, Memory, Region};
+use crate::Pod;
+use crate::context::Context;
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::raw::{compat, driver};
+use crate::stream::Stream;
 
 /// Where managed memory can be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +61,7 @@ fn movable(memory: &impl Memory) -> Result<Option<Region<'_>>> {
     if !region.is_managed() {
         return Err(Error::invalid("only managed memory moves"));
     }
-    Ok(Some(region).filter(|region| region.bytes > 0 && region.can_be_lent()))
+    Ok(Some(region).filter(|region| region.bytes > 0 && region.is_host_accessible()))
 }
 
 impl Context {
@@ -91,8 +95,8 @@ impl Stream {
         let Some(region) = movable(memory)? else { return Ok(()) };
         let (address, to) = (region.address(), to.as_raw());
         // SAFETY: the range is live until this has run, and keeps its contents.
-        self.submit([region.access(false)], &[], || unsafe {
-            driver!(cuMemPrefetchAsync_v2(address, region.bytes, to, 0, self.as_raw()))
+        self.submit([region.access(false)], &[], |raw| unsafe {
+            driver!(cuMemPrefetchAsync_v2(address, region.bytes, to, 0, raw))
         })
     }
 
@@ -101,7 +105,7 @@ impl Stream {
     #[doc(alias("cuStreamAttachMemAsync", "cudaStreamAttachMemAsync", "hipStreamAttachMemAsync"))]
     #[track_caller]
     pub fn attach<T: Pod>(&self, memory: &mut Managed<T>, to: Attach) -> Result<()> {
-        if to != Attach::Global && !memory.view().region.can_be_lent() {
+        if to != Attach::Global && !memory.view().region.is_host_accessible() {
             return Err(Error::invalid(
                 "a device lacks concurrent managed access, so that needs `attach_unchecked`",
             ));
@@ -132,10 +136,11 @@ impl Stream {
             Attach::Stream => CU_MEM_ATTACH_SINGLE,
         };
         let region = memory.view().region;
+        let base = region.address() - memory.allocation.padding as u64;
         let Some(access) = region.access(true) else { return Ok(()) };
         // SAFETY: it is a managed allocation, which is live until this has run. Zero means all of it.
-        self.submit([Some(access)], &[], || unsafe {
-            driver!(cuStreamAttachMemAsync(self.as_raw(), region.address(), 0, flags.0 as _))
+        self.submit([Some(access)], &[], |raw| unsafe {
+            driver!(cuStreamAttachMemAsync(raw, base, 0, flags.0 as _))
         })
     }
 }

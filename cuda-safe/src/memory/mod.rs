@@ -1,21 +1,27 @@
 //! Memory whose use is tracked: device buffers, pinned host buffers, and views of both.
 
 mod allocation;
+pub(crate) mod array;
 mod buffer;
+mod graph_memory;
 mod guard;
 mod managed;
 mod migration;
 mod owner;
+mod peer;
 mod pinned;
 mod pointer;
 mod pool;
 mod pools;
+mod region;
 mod registered;
+pub(crate) mod resource;
+mod scalars;
 mod slicing;
 mod view;
-mod words;
+mod window;
 
-pub(crate) use allocation::{Allocation, Kind, Region, bytes_of, check_alignment};
+pub(crate) use allocation::{Allocation, Kind, bytes_of, check_alignment};
 pub use buffer::Buffer;
 pub use guard::{ReadGuard, WriteGuard};
 pub use managed::Managed;
@@ -24,10 +30,15 @@ pub use pinned::Pinned;
 pub use pointer::DevicePtr;
 pub use pool::{Pool, PoolUsage};
 pub(crate) use pools::Pools;
+pub(crate) use region::Region;
+pub(crate) use resource::access;
+pub use resource::{Resource, ResourceMut};
+pub use scalars::{BFloat16, Bool, Half, Void};
 #[cfg(feature = "offload")]
 pub(crate) use slicing::checked_range;
 pub(crate) use slicing::{exclusive_methods, shared_methods};
 pub(crate) use view::memory;
 pub(crate) use view::sealed::Sealed;
 pub use view::{Alias, Memory, MemoryMut, View, ViewMut};
-pub(crate) use words::Words;
+pub(crate) use window::axes_of;
+pub use window::{Axes, Window};

@@ -7,10 +7,12 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use cuda_sys::driver::CUdeviceptr;
 
-use super::allocation::{Allocation, Kind, bytes_of, check_alignment};
+use super::allocation::{Allocation, Kind};
 use super::owner::owner;
-use crate::ownership::{Ownership, adopters};
-use crate::{Context, Memory, ReadGuard, Result, WriteGuard};
+use super::{Memory, ReadGuard, WriteGuard};
+use crate::context::Context;
+use crate::error::Result;
+use crate::raw::{Ownership, adopters};
 
 /// An array in page-locked host memory, which the GPU copies at full speed while the host goes on.
 ///
@@ -31,10 +33,7 @@ impl Context {
     #[doc(alias("cuMemAllocHost", "hipMallocHost"))]
     #[track_caller]
     pub fn pinned<T: Pod>(&self, len: usize) -> Result<Pinned<T>> {
-        let bytes = bytes_of::<T>(len)?;
-        let allocation = Allocation::pinned(self, bytes)?;
-        check_alignment::<T>(allocation.whole().address(), bytes)?;
-        Ok(Pinned::wrap(allocation, len))
+        Ok(Pinned::wrap(Allocation::pinned::<T>(self, len)?, len))
     }
 }
 

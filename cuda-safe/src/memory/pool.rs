@@ -8,8 +8,11 @@ use bytemuck::Pod;
 use cuda_sys::driver::{self, CUmemoryPool};
 
 use super::pools::RawPool;
-use crate::ownership::Ownership;
-use crate::{Buffer, Context, Error, Result, Stream};
+use super::{Buffer, Pools};
+use crate::context::Context;
+use crate::error::{Error, ErrorKind, Result};
+use crate::raw::Ownership;
+use crate::stream::Stream;
 
 /// Device memory that is kept for reuse, so that allocating takes microseconds. A clone is the
 /// same pool.
@@ -55,10 +58,7 @@ impl Context {
     #[track_caller]
     pub fn pool(&self) -> Result<Pool> {
         self.check_pools()?;
-        Ok(Pool {
-            raw: self.scope(|| self.0.pools.own(self.device()).cloned())?,
-            ctx: self.clone(),
-        })
+        Ok(Pool { raw: self.own_pool()?.clone(), ctx: self.clone() })
     }
 
     /// Creates an empty pool. It fails on a device without pools.
@@ -66,12 +66,15 @@ impl Context {
     #[track_caller]
     pub fn new_pool(&self) -> Result<Pool> {
         self.check_pools()?;
-        Ok(Pool { raw: self.scope(|| self.0.pools.create(self.device()))?, ctx: self.clone() })
+        Ok(Pool {
+            raw: self.scope(|| self.slot::<Pools>().create(self.device()))?,
+            ctx: self.clone(),
+        })
     }
 
     #[track_caller]
     fn check_pools(&self) -> Result<()> {
-        if self.0.has_pools {
+        if self.has_pools() {
             Ok(())
         } else {
             Err(Error::invalid("the device has no memory pools"))
@@ -85,8 +88,7 @@ impl Stream {
     #[track_caller]
     pub fn zeros_in<T: Pod>(&self, pool: &Pool, len: usize) -> Result<Buffer<T>> {
         // SAFETY: every element is written before the buffer is handed out.
-        unsafe { self.uninit_in(pool, len)? }
-            .initialise(self, |buffer| self.fill(buffer, T::zeroed()))
+        unsafe { self.uninit_in(pool, len)? }.zeroed(self)
     }
 
     /// As [`uninit`](Self::uninit), from a pool of this stream's context.
@@ -97,7 +99,10 @@ impl Stream {
     #[track_caller]
     pub unsafe fn uninit_in<T: Pod>(&self, pool: &Pool, len: usize) -> Result<Buffer<T>> {
         if pool.ctx != *self.context() {
-            return Err(Error::invalid("the pool belongs to another context than the stream"));
+            return Err(Error::refused(
+                ErrorKind::WrongContext,
+                "the pool belongs to another context than the stream",
+            ));
         }
         Buffer::allocate(self, Some(&pool.raw), len)
     }
@@ -188,7 +193,8 @@ impl Pool {
         if raw.is_null() {
             return Err(Error::invalid("the pool handle is null"));
         }
-        let raw = ctx.scope(|| ctx.0.pools.add(RawPool::wrap(raw, ctx.device(), ownership)))?;
+        let raw =
+            ctx.scope(|| ctx.slot::<Pools>().add(RawPool::wrap(raw, ctx.device(), ownership)))?;
         Ok(Self { raw, ctx: ctx.clone() })
     }
 }

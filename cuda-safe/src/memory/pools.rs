@@ -4,17 +4,17 @@
 #![allow(unsafe_code)]
 
 use std::ptr;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use cuda_sys::driver::*;
 
-use crate::check::driver;
-use crate::drop_hook::report;
-use crate::ownership::{Handle, Ownership};
-use crate::{Context, Device, ErrorKind, Result, compat, lock};
+use crate::context::Context;
+use crate::device::Device;
+use crate::error::{ErrorKind, Result, report};
+use crate::raw::{Handle, Mutex, Ownership, compat, driver, lock, rank};
 
 /// The pools of every context, since any of them may be keeping what another needs.
-static ALL: Mutex<Vec<Weak<RawPool>>> = Mutex::new(Vec::new());
+static ALL: Mutex<rank::List, Vec<Weak<RawPool>>> = Mutex::new(Vec::new());
 
 pub(crate) struct RawPool {
     raw: Handle<CUmemoryPool>,
@@ -71,7 +71,7 @@ impl Drop for RawPool {
 #[derive(Default)]
 pub(crate) struct Pools {
     own: OnceLock<Arc<RawPool>>,
-    known: Mutex<Known>,
+    known: Mutex<rank::ContextResource, Known>,
 }
 
 #[derive(Default)]
@@ -87,14 +87,6 @@ fn note(list: &mut Vec<Weak<RawPool>>, pool: &Arc<RawPool>) {
 }
 
 impl Pools {
-    #[inline]
-    pub(super) fn own(&self, device: Device) -> Result<&Arc<RawPool>> {
-        match self.own.get() {
-            Some(own) => Ok(own),
-            None => self.create(device).map(|made| self.own.get_or_init(|| made)),
-        }
-    }
-
     /// A pool that keeps all its freed memory.
     pub(super) fn create(&self, device: Device) -> Result<Arc<RawPool>> {
         let properties = CUmemPoolProps {
@@ -130,6 +122,19 @@ impl Pools {
 }
 
 impl Context {
+    /// The pool that allocations use unless they name another.
+    #[inline]
+    #[track_caller]
+    pub(super) fn own_pool(&self) -> Result<&Arc<RawPool>> {
+        let pools = self.slot::<Pools>();
+        match pools.own.get() {
+            Some(own) => Ok(own),
+            None => self
+                .scope(|| pools.create(self.device()))
+                .map(|made| pools.own.get_or_init(|| made)),
+        }
+    }
+
     /// Runs `allocate`. If the device is full, it makes room and tries again: first with what
     /// the pools have spare, and then with what is still waiting to be freed.
     #[inline]
@@ -169,6 +174,6 @@ impl Context {
         let pools: Vec<_> = lock(&ALL).iter().filter_map(Weak::upgrade).collect();
         let ours = |pool: &&Arc<RawPool>| pool.device == self.device() && pool.ownership.is_owned();
         pools.iter().filter(ours).try_for_each(|pool| pool.trim(0))?;
-        if self.0.has_pools { self.trim_graph_memory() } else { Ok(()) }
+        if self.has_pools() { self.trim_graph_memory() } else { Ok(()) }
     }
 }

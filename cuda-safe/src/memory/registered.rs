@@ -9,11 +9,11 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use cuda_sys::driver::{CU_MEMHOSTREGISTER_DEVICEMAP, CU_MEMHOSTREGISTER_PORTABLE, CUdeviceptr};
 
+use super::Pinned;
 use super::allocation::{Allocation, Kind};
-use crate::check::driver;
-use crate::drop_hook::report;
-use crate::ownership::Ownership;
-use crate::{Context, Pinned, Refused, Result};
+use crate::context::Context;
+use crate::error::{Refused, Result, report};
+use crate::raw::{Ownership, driver};
 
 /// Whatever holds registered memory. It is not moved or touched while the memory is in use, as a
 /// `Box` in its place would be. Dropping this leaks it.
@@ -33,7 +33,7 @@ impl Allocation {
         let Some(holder) = holder.take() else { return Ok(None) };
         let whole = self.whole();
         if whole.bytes > 0 {
-            whole.lend(true)?;
+            self.tracker.everything().wait_on_host()?;
             // SAFETY: we registered it, and every use has finished.
             whole.context().scope(|| unsafe { driver!(cuMemHostUnregister(whole.host())) })?;
         }
@@ -115,9 +115,10 @@ impl<T: Pod> Pinned<T> {
         if Arc::strong_count(&self.allocation) == 1
             && matches!(&self.allocation.kind, Kind::Registered(Some(holder)) if is_vec(holder))
         {
+            drop(self.read()?);
             let mut alone = Arc::into_inner(self.allocation).expect("it has no other owner");
             let owner = alone.unregister()?.and_then(|owner| owner.downcast().ok());
-            alone.whole().context().check_alarms()?;
+
             return Ok(*owner.expect("it was just seen to hold a `Vec`"));
         }
         Ok(self.read()?.to_vec())

@@ -5,8 +5,8 @@ use std::ops::{Bound, Range, RangeBounds};
 use bytemuck::Pod;
 
 use super::allocation::check_alignment;
-use super::{View, ViewMut};
-use crate::{Error, Result};
+use super::{Region, View, ViewMut};
+use crate::error::{Error, ErrorKind, Result};
 
 #[inline]
 #[track_caller]
@@ -23,21 +23,26 @@ pub(crate) fn checked_range(range: &impl RangeBounds<usize>, len: usize) -> Resu
         Bound::Unbounded => len as u128,
     };
     if start > end || end > len as u128 {
-        return Err(Error::invalid(format!("the range {start}..{end} is not within 0..{len}")));
+        return Err(Error::refused(
+            ErrorKind::OutOfBounds,
+            format!("the range {start}..{end} is not within 0..{len}"),
+        ));
     }
     Ok(start as usize..end as usize)
 }
 
 impl<'a, T: Pod> View<'a, T> {
     #[inline]
-    fn part(self, start: usize, len: usize) -> Self {
-        View::new(self.region.part(start * size_of::<T>(), len * size_of::<T>()), len)
+    fn part(self, start: usize, len: usize, to_end: bool) -> Self {
+        let part = self.region.part(start * size_of::<T>(), len * size_of::<T>());
+        View::new(Region { open_ended: to_end && self.region.open_ended, ..part }, len)
     }
 
     #[inline]
     #[track_caller]
     pub(crate) fn checked_part(self, range: &impl RangeBounds<usize>) -> Result<Self> {
-        checked_range(range, self.len).map(|range| self.part(range.start, range.len()))
+        let open = range.end_bound() == Bound::Unbounded;
+        checked_range(range, self.len).map(|range| self.part(range.start, range.len(), open))
     }
 
     #[track_caller]
@@ -45,9 +50,9 @@ impl<'a, T: Pod> View<'a, T> {
         if size == 0 {
             return Err(Error::invalid("the chunk size is 0"));
         }
-        Ok((0..self.len)
-            .step_by(size)
-            .map(move |start| self.part(start, size.min(self.len - start))))
+        Ok((0..self.len).step_by(size).map(move |start| {
+            self.part(start, size.min(self.len - start), size >= self.len - start)
+        }))
     }
 
     #[track_caller]

@@ -5,23 +5,23 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Mutex;
 use std::{mem, ptr};
 
 use super::host::{Host, Place, download_to};
-use crate::memory::Region;
-use crate::ownership::Handle;
-use crate::staging::{Inbox, Parcel};
-use crate::{Buffer, Memory, Result, Stream, View, lock};
+use crate::copy::{Readback, ReadbackBatch};
+use crate::error::Result;
+use crate::memory::{Buffer, Memory, Region, View};
+use crate::raw::{Handle, Mutex, lock, rank};
+use crate::stream::Stream;
 
 #[derive(Default)]
-pub(super) struct Arrivals(Mutex<State>);
+pub(super) struct Arrivals(Mutex<rank::OffloadRegion, State>);
 
 #[derive(Default)]
 struct State {
     /// By the start of their destinations, which never overlap.
     downloads: BTreeMap<usize, Download>,
-    inbox: Inbox,
+    readbacks: ReadbackBatch,
     /// Those that have been given a transfer since the last wait.
     streams: Vec<Stream>,
 }
@@ -33,7 +33,7 @@ struct Download {
 }
 
 enum Source {
-    Inbox(Parcel),
+    Staged(Readback),
     /// A copy on the device, and the stream that made it.
     Snapshot(Buffer<u8>, Stream),
 }
@@ -66,8 +66,8 @@ impl Arrivals {
         self.settle(&range)?;
         let mut state = lock(&self.0);
         state.watch(stream);
-        let source = match state.inbox.order(stream, from)? {
-            Some(parcel) => Source::Inbox(parcel),
+        let source = match state.readbacks.order(stream, from)? {
+            Some(readback) => Source::Staged(readback),
             None if may_block => return host.download(stream, from),
             None => {
                 Source::Snapshot(stream.upload(&View::<u8>::new(from, from.bytes))?, stream.clone())
@@ -102,22 +102,22 @@ impl State {
         self.streams.clear();
         // SAFETY: the streams have finished, and `expect` was promised the destinations.
         unsafe {
-            self.inbox.set_idle();
+            self.readbacks.set_idle();
             while let Some(first) = self.downloads.first_entry() {
                 let Download { to, source, .. } = first.get();
                 match source {
                     Source::Snapshot(copy, stream) => {
                         download_to(to.0, stream, copy.view().region)?
                     }
-                    Source::Inbox(parcel) => {
-                        let bytes = self.inbox.open(parcel);
+                    Source::Staged(readback) => {
+                        let bytes = self.readbacks.open(readback);
                         ptr::copy_nonoverlapping(bytes.as_ptr(), to.0, bytes.len());
                     }
                 }
                 first.remove();
             }
         }
-        drop(mem::take(&mut self.inbox));
+        drop(mem::take(&mut self.readbacks));
         Ok(())
     }
 }

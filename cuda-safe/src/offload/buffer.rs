@@ -1,12 +1,13 @@
 //! Pageable host memory that can stay mapped outside a region.
 
 use std::ops::{Deref, DerefMut, Range, RangeBounds};
-use std::sync::Mutex;
 use std::{fmt, mem};
 
-use crate::fork::checked_lock;
+use super::Mappings;
+use crate::context::Context;
+use crate::error::Result;
 use crate::memory::checked_range;
-use crate::{Context, Result};
+use crate::raw::{Mutex, checked_lock, rank};
 
 /// A `Vec` that can be [entered](super::Offload::enter) or [associated](super::Offload::associate).
 ///
@@ -43,7 +44,7 @@ pub struct HostView<'a, T> {
 pub(super) struct MappingGuard {
     addresses: Range<usize>,
     /// Every context in which some of the buffer has been entered or associated.
-    contexts: Mutex<Vec<Context>>,
+    contexts: Mutex<rank::OffloadRegion, Vec<Context>>,
 }
 
 impl MappingGuard {
@@ -61,7 +62,7 @@ impl Drop for MappingGuard {
         // The locks fail only in a forked child, where no table can be used again.
         let contexts = checked_lock(&self.contexts).map(|mut contexts| mem::take(&mut *contexts));
         for ctx in contexts.unwrap_or_default() {
-            let table = checked_lock(&ctx.0.mappings);
+            let table = checked_lock(ctx.slot::<Mappings>());
             let ended = table.map(|mut table| table.remove_where(&self.addresses, |_| true));
             // The device's copies are freed here, with the table unlocked.
             drop(ended);

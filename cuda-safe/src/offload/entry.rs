@@ -2,32 +2,32 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use bytemuck::Pod;
 
 use super::host::Liveness;
 use super::table::Hit;
 use crate::copy::end;
-use crate::fork::checked_lock;
-use crate::memory::{Region, check_alignment, memory};
-use crate::{Buffer, Error, Memory, Result, View};
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::{Buffer, Memory, Region, View, check_alignment, memory};
+use crate::raw::{Mutex, checked_lock, rank};
 
 /// A clone is the same entry. Its memory lasts as long as any clone, in the table or not.
 #[derive(Clone)]
-pub(crate) struct Entry(Arc<Shared>);
+pub(crate) struct Entry(Arc<EntryState>);
 
-struct Shared {
+struct EntryState {
     buffer: Buffer<u8>,
     /// Their bytes, and whether they are mutable.
-    views: Mutex<Vec<(Range<usize>, bool)>>,
+    views: Mutex<rank::OffloadViews, Vec<(Range<usize>, bool)>>,
     /// Set once the entry can outlast the borrow of its pinned or managed memory.
     host: OnceLock<Liveness>,
 }
 
 impl Entry {
     pub(super) fn new(buffer: Buffer<u8>) -> Self {
-        Self(Arc::new(Shared { buffer, views: Mutex::default(), host: OnceLock::new() }))
+        Self(Arc::new(EntryState { buffer, views: Mutex::default(), host: OnceLock::new() }))
     }
 
     pub(super) fn tie_to(&self, host: Option<Liveness>) {
@@ -87,7 +87,8 @@ impl Section {
             (mutable && *also) || (overlap && (mutable || *also))
         };
         if views.iter().any(clashes) {
-            return Err(Error::invalid(
+            return Err(Error::refused(
+                ErrorKind::InUse,
                 "another handle has a view of the same entry; an entry has one mutable view at most, \
                  which no other view may overlap",
             ));

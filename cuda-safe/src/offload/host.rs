@@ -9,12 +9,15 @@ use std::{ptr, slice};
 
 use bytemuck::Pod;
 
+use self::sealed::{Borrowed, Data, Watched};
 use super::arrivals::Arrivals;
 use super::buffer::MappingGuard;
 use super::{HostBuffer, HostView, Mapped};
-use crate::memory::Region;
-use crate::ownership::Handle;
-use crate::{Context, Error, Managed, Memory, Pinned, Result, Stream, View, ViewMut};
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::memory::{Managed, Memory, Pinned, Region, View, ViewMut};
+use crate::raw::Handle;
+use crate::stream::Stream;
 
 /// Host data that can be mapped: `&` or `&mut` of a slice, array, `Vec` or boxed slice, of a
 /// [`HostBuffer`], [`Pinned`] or [`Managed`] memory or a view of one, or of a [`Mapped`] handle.
@@ -184,8 +187,6 @@ pub(super) mod sealed {
     /// Data behind an [`Enterable`](super::Enterable) reference.
     pub trait Watched: Data {}
 }
-
-use self::sealed::{Borrowed, Data, Watched};
 
 impl<'a, D: Data + ?Sized> Mappable<'a> for &'a D {
     type Item = D::Item;

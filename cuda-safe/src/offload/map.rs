@@ -1,6 +1,6 @@
 //! Map types and their modifiers.
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// What a mapping does, as the type and modifiers of OpenMP's `map` clause say it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

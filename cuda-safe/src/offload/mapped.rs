@@ -10,12 +10,15 @@ use bytemuck::Pod;
 
 use super::entry::Section;
 use super::host::{Host, Place};
-use super::region::Shared;
+use super::region::RegionState;
 use super::{Map, OnDevice, OnDeviceMut};
-use crate::memory::{Region, check_alignment, checked_range};
-use crate::{
-    DevicePtr, Error, Memory, ReadGuard, Result, Stream, Variable, View, WriteGuard, lock,
+use crate::error::{Error, Result};
+use crate::kernel::Variable;
+use crate::memory::{
+    DevicePtr, Memory, ReadGuard, Region, View, WriteGuard, check_alignment, checked_range,
 };
+use crate::raw::lock;
+use crate::stream::Stream;
 
 /// What kernels use in place of the host's data.
 #[derive(Clone)]
@@ -30,14 +33,14 @@ pub(super) enum Target {
 /// Host data that a [region](super::Region) has mapped. It holds the borrow, so all goes through it:
 /// kernel arguments, updates, the host's access, and mapping the data again in a nested region.
 pub struct Mapped<'a, T> {
-    region: &'a Shared,
+    region: &'a RegionState,
     host: Host<'a>,
     target: Target,
     element: PhantomData<&'a mut [T]>,
 }
 
 impl<'a, T: Pod> Mapped<'a, T> {
-    pub(super) fn new(region: &'a Shared, host: Host<'a>, target: Target) -> Self {
+    pub(super) fn new(region: &'a RegionState, host: Host<'a>, target: Target) -> Self {
         Self { region, host, target, element: PhantomData }
     }
 
@@ -150,7 +153,7 @@ impl<'a, T: Pod> Mapped<'a, T> {
     fn lendable(&self, write: bool) -> Result<Result<View<'_, T>, NonNull<[T]>>> {
         match self.host_side().ready(write)?.place {
             Place::Tracked(region) => {
-                region.check_lendable().map(|()| Ok(View::new(region, self.host.len)))
+                region.check_host_accessible().map(|()| Ok(View::new(region, self.host.len)))
             }
             Place::Plain(start, _) => {
                 let start = NonNull::new(start.0.cast()).expect("it came from a slice");
@@ -163,7 +166,7 @@ impl<'a, T: Pod> Mapped<'a, T> {
     /// transfers. For a part of it, [slice](Self::slice_mut) the handle.
     #[track_caller]
     pub fn update(&mut self, map: Map) -> Result<()> {
-        let Shared { offload, arrivals, .. } = self.region;
+        let RegionState { offload, arrivals, .. } = self.region;
         offload
             .context()
             .scope(|| self.queue(&offload.stream, map, true).and_then(|()| arrivals.finish()))
@@ -179,7 +182,7 @@ impl<'a, T: Pod> Mapped<'a, T> {
     }
 
     fn queue(&mut self, stream: &Stream, map: Map, may_block: bool) -> Result<()> {
-        let (Shared { offload, arrivals, .. }, host) = (self.region, self.host_side());
+        let (RegionState { offload, arrivals, .. }, host) = (self.region, self.host_side());
         map.check("an update", &[Map::TO, Map::FROM])?;
         offload.check_stream(stream).and_then(|()| host.ready(map.copies_out()))?;
         arrivals.watch(stream);
@@ -202,7 +205,8 @@ impl<'a, T: Pod> Mapped<'a, T> {
     /// [`Launch::reads`](crate::Launch::reads) or [`writes`](crate::Launch::writes).
     #[track_caller]
     pub fn link(&self, variable: &Variable<DevicePtr<T>>) -> Result<()> {
-        let (Shared { offload, links, .. }, variable) = (self.region, variable.retyped::<u64>());
+        let (RegionState { offload, links, .. }, variable) =
+            (self.region, variable.retyped::<u64>());
         let stream = &offload.stream;
         offload.context().scope(|| {
             if variable.len() != 1 {

@@ -30,8 +30,6 @@ mod region;
 mod steps;
 mod table;
 
-use std::sync::Mutex;
-
 pub use self::buffer::{HostBuffer, HostView};
 use self::entry::Entry;
 pub use self::entry::{OnDevice, OnDeviceMut};
@@ -41,10 +39,13 @@ pub use self::mapped::Mapped;
 pub use self::region::Region;
 use self::steps::Via;
 use self::table::Table;
-use crate::memory::check_alignment;
-use crate::{Buffer, Context, Error, Refused, Result, Stream};
+use crate::context::Context;
+use crate::error::{Error, ErrorKind, Refused, Result};
+use crate::memory::{Buffer, check_alignment};
+use crate::raw::{Mutex, rank};
+use crate::stream::Stream;
 
-pub(crate) type Mappings = Mutex<Table<Entry>>;
+type Mappings = Mutex<rank::OffloadTable, Table<Entry>>;
 
 /// The way to a context's mapped data, with the stream that regions and blocking transfers use.
 ///
@@ -210,7 +211,10 @@ impl Offload {
                     Ok(buffer) => {
                         return Ok(Ok(buffer.retyped(range.len() / size_of::<D::Item>())));
                     }
-                    Err(entry) => (entry, Error::invalid("a region is still using the buffer")),
+                    Err(entry) => (
+                        entry,
+                        Error::refused(ErrorKind::InUse, "a region is still using the buffer"),
+                    ),
                 },
             };
             table.associate(&range, &entry).map(|()| Err(error))

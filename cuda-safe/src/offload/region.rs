@@ -3,7 +3,6 @@
 
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Mutex;
 use std::{fmt, mem};
 
 use bytemuck::Pod;
@@ -15,28 +14,31 @@ use super::mapped::Target;
 use super::steps::Via;
 use super::table::Table;
 use super::{Enterable, Map, Mappable, Mapped, Offload};
-use crate::drop_hook::report;
-use crate::role::check_may_call;
-use crate::staging::insist;
-use crate::{Attribute, Buffer, Memory, Result, Stream, Variable, lock};
+use crate::copy::sync_or_abort;
+use crate::device::Attribute;
+use crate::error::{Result, report};
+use crate::kernel::Variable;
+use crate::memory::{Buffer, Memory};
+use crate::raw::{Mutex, check_may_call, check_not_forked, checked_lock, lock, rank};
+use crate::stream::Stream;
 
 /// Maps data until its closure ends. It comes from [`Offload::region`].
 ///
 /// As with [`std::thread::scope`], what it maps must outlive the closure, and stays borrowed to the
 /// end. That end does not rest on a destructor, so forgetting a handle changes nothing.
 pub struct Region<'scope, 'env: 'scope> {
-    shared: Shared,
-    mapped: Mutex<Vec<(Map, Host<'scope>, Target)>>,
+    shared: RegionState,
+    mapped: Mutex<rank::OffloadRegion, Vec<(Map, Host<'scope>, Target)>>,
     scope: PhantomData<&'scope mut &'scope ()>,
     env: PhantomData<&'env mut &'env ()>,
 }
 
 /// What the handles need of their region.
-pub(super) struct Shared {
+pub(super) struct RegionState {
     pub(super) offload: Offload,
     pub(super) arrivals: Arrivals,
     /// The link variables that have been set, with what they held before.
-    pub(super) links: Mutex<Vec<(Variable<u64>, Buffer<u64>)>>,
+    pub(super) links: Mutex<rank::OffloadRegion, Vec<(Variable<u64>, Buffer<u64>)>>,
 }
 
 impl Offload {
@@ -52,7 +54,7 @@ impl Offload {
     ) -> Result<R> {
         self.stream.check_live("a region")?;
         check_may_call()?;
-        let shared = Shared {
+        let shared = RegionState {
             offload: self.clone(),
             arrivals: Arrivals::default(),
             links: Mutex::default(),
@@ -63,7 +65,7 @@ impl Offload {
         let caller = std::panic::Location::caller();
         let ended = region.end(matches!(outcome, Ok(Ok(_)))).map_err(|error| error.at(caller));
         match outcome {
-            Ok(Ok(result)) => ended.and(self.context().check_alarms()).map(|()| result),
+            Ok(Ok(result)) => ended.and(self.context().check_poison()).map(|()| result),
             failed => {
                 report(ended);
                 failed.unwrap_or_else(|panic| resume_unwind(panic))
@@ -159,7 +161,7 @@ impl<'scope> Region<'scope, '_> {
     /// the region ends.
     #[track_caller]
     pub fn exit_async(&self, stream: &Stream, map: Map, data: impl Mappable<'scope>) -> Result<()> {
-        let (Shared { offload, arrivals, .. }, host) = (&self.shared, data.into_host());
+        let (RegionState { offload, arrivals, .. }, host) = (&self.shared, data.into_host());
         // SAFETY: the bytes are borrowed to the end of the region, and no handle has them.
         let download =
             |from: crate::memory::Region<'_>| unsafe { arrivals.expect(stream, from, host, false) };
@@ -168,8 +170,8 @@ impl<'scope> Region<'scope, '_> {
 
     /// Every step is taken, whatever fails. The first failure is the result.
     fn end(&self, copy_back: bool) -> Result<()> {
-        crate::fork::check()?;
-        let (Shared { offload, arrivals, links }, stream) = (&self.shared, self.stream());
+        check_not_forked()?;
+        let (RegionState { offload, arrivals, links }, stream) = (&self.shared, self.stream());
         // These keep the device's copies until after the wait.
         let (mapped, links) = (mem::take(&mut *lock(&self.mapped)), mem::take(&mut *lock(links)));
         let unlink = |(variable, before): &(Variable<u64>, Buffer<u64>)| {
@@ -193,7 +195,7 @@ impl<'scope> Region<'scope, '_> {
         for (.., target) in &mapped {
             let Target::Lent(section) = target else { continue };
             outcome =
-                outcome.and(insist(offload.context(), || section.region().lend(true).map(drop)));
+                outcome.and(sync_or_abort(offload.context(), || section.region().wait_on_host()));
         }
         outcome
     }
@@ -201,7 +203,7 @@ impl<'scope> Region<'scope, '_> {
 
 impl fmt::Debug for Region<'_, '_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mapped = crate::fork::checked_lock(&self.mapped).map_or(0, |mapped| mapped.len());
+        let mapped = checked_lock(&self.mapped).map_or(0, |mapped| mapped.len());
         f.debug_struct("Region").field("mapped", &mapped).finish_non_exhaustive()
     }
 }

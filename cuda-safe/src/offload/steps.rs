@@ -8,10 +8,11 @@ use std::ops::Range;
 use super::entry::{Entry, Section};
 use super::host::{Host, Place};
 use super::table::{Hit, Refusal, Table};
-use super::{Map, Offload};
-use crate::fork::checked_lock;
-use crate::memory::Region;
-use crate::{Error, Memory, Result, Stream, lock};
+use super::{Map, Mappings, Offload};
+use crate::error::{Error, ErrorKind, Result};
+use crate::memory::{Memory, Region};
+use crate::raw::{checked_lock, lock};
+use crate::stream::Stream;
 
 /// Where a transfer goes, and whether the call waits for it.
 #[derive(Clone, Copy)]
@@ -48,7 +49,10 @@ impl Offload {
     pub(super) fn check_stream(&self, stream: &Stream) -> Result<()> {
         stream.check_live("mapping data")?;
         if stream.context() != self.context() {
-            return Err(Error::invalid("the stream belongs to another context than the mappings"));
+            return Err(Error::refused(
+                ErrorKind::WrongContext,
+                "the stream belongs to another context than the mappings",
+            ));
         }
         Ok(())
     }
@@ -64,7 +68,7 @@ impl Offload {
         range: &Range<usize>,
         f: impl FnOnce(&mut Table<Entry>) -> Result<R, Refusal>,
     ) -> Result<R> {
-        let mut table = checked_lock(&self.context().0.mappings)?;
+        let mut table = checked_lock(self.context().slot::<Mappings>())?;
         let orphans = table.remove_where(range, Entry::is_orphan);
         let outcome = f(&mut table);
         // The lock goes first, since freeing the device's copies calls the driver.
@@ -75,7 +79,8 @@ impl Offload {
     /// Frees the device's copies of memory that was dropped while it was entered, before `bytes` more
     /// are mapped.
     pub(super) fn free_orphans(&self, bytes: usize) -> Result<()> {
-        let orphans = checked_lock(&self.context().0.mappings)?.sweep(bytes, Entry::is_orphan);
+        let orphans =
+            checked_lock(self.context().slot::<Mappings>())?.sweep(bytes, Entry::is_orphan);
         drop(orphans);
         Ok(())
     }
@@ -120,7 +125,7 @@ impl Offload {
             let buffer = if map.copies_in() {
                 // SAFETY: it is used only if the upload has covered all of it.
                 let empty = unsafe { stream.uninit::<u8>(host.bytes)? };
-                empty.initialise(stream, |buffer| host.upload(stream, buffer.view().region))?
+                empty.initialise(|buffer| host.upload(stream, buffer.view().region))?
             } else {
                 stream.zeros(host.bytes)?
             };
@@ -133,7 +138,7 @@ impl Offload {
         let section = Section::of(&hit, &host.range());
         if hit.copy {
             let copied = host.upload(stream, section.region()).and_then(|()| via.end());
-            copied.inspect_err(|_| lock(&self.context().0.mappings).undo_enter(&hit))?;
+            copied.inspect_err(|_| lock(self.context().slot::<Mappings>()).undo_enter(&hit))?;
         }
         Ok(Some(section))
     }
@@ -151,7 +156,7 @@ impl Offload {
         let found = self.ask(&host, map, self.stays_put(&host), Table::exit)?;
         let Some(hit) = found.filter(|hit| hit.copy) else { return Ok(()) };
         download(Section::of(&hit, &host.range()).region())
-            .inspect_err(|_| lock(&self.context().0.mappings).undo_exit(&hit))
+            .inspect_err(|_| lock(self.context().slot::<Mappings>()).undo_exit(&hit))
     }
 
     pub(super) fn update_via(&self, via: Via<'_>, map: Map, host: Host<'_>) -> Result<()> {

@@ -8,14 +8,17 @@ use std::{fmt, ptr};
 
 use cuda_sys::driver::*;
 
-use super::format::Format;
-use super::{Level, RawArray, Shape, Storage, Texel};
-use crate::check::driver;
-use crate::drop_hook::report;
-use crate::order::{Access, Tracked, share};
-use crate::ownership::{Ownership, adopters};
-use crate::resource::sealed::{Bytes, Sealed};
-use crate::{Context, Error, ErrorKind, Resource, ResourceMut, Result, Stream, Window, close};
+use super::{RawArray, Shape, Texel};
+use crate::context::Context;
+use crate::copy::end;
+use crate::copy::sealed::{Reading, Writing};
+use crate::error::{Error, ErrorKind, Result, close, report};
+use crate::memory::array::{Format, Level, Storage};
+use crate::memory::resource::sealed::{Bytes, Sealed};
+use crate::memory::{Resource, ResourceMut, Window};
+use crate::raw::{Ownership, adopters, driver};
+use crate::stream::Stream;
+use crate::track::{Access, Capture, Tracked, share};
 
 /// Device memory in a layout of the GPU's own, which kernels reach through a
 /// [`Texture`](super::Texture) or a [`Surface`](super::Surface).
@@ -46,7 +49,9 @@ impl Stream {
     pub fn new_array<T: Texel>(&self, shape: Shape) -> Result<Array<T>> {
         let (ctx, wanted) = (self.context(), shape.describe::<T>()?);
         // In a capture it can be read before any replay.
-        let live = self.0.capture.as_ref().map_or(self, |capture| &capture.live);
+        let recorder = self.recorder();
+        let live =
+            recorder.as_ref().map_or(Ok(self), |recorder| Capture::of(recorder).live_stream())?;
         ctx.scope(|| {
             let raw = allocate(ctx, shape, wanted, size_of::<T>())?;
             // SAFETY: after a failure nothing else has the handle.
@@ -54,7 +59,7 @@ impl Stream {
                 .inspect_err(|_| report(unsafe { raw.destroy() }))?;
             let level = |index: usize| Level { storage: &array.storage, index };
             live.clear_levels(array.levels().map(level), size_of::<T>())?;
-            array.storage.tracker().initialised_by(live);
+            array.storage.tracker().mark_initialised();
             Ok(array)
         })
     }
@@ -126,7 +131,10 @@ impl<T: Texel> Array<T> {
     pub fn into_raw(self) -> Result<RawArray> {
         let alone = Arc::into_inner(self.storage).filter(|_| self.level.is_none());
         let Some(alone) = alone.filter(|alone| alone.ownership.is_owned()) else {
-            return Err(Error::invalid("something else owns the array, or still uses it"));
+            return Err(Error::refused(
+                ErrorKind::InUse,
+                "something else owns the array, or still uses it",
+            ));
         };
         let raw = alone.raw;
         alone.ownership.disown();
@@ -225,3 +233,5 @@ impl<T> fmt::Debug for Array<T> {
         f.debug_struct("Array").field("raw", &self.as_raw()).field("shape", &self.shape()).finish()
     }
 }
+
+end!([] Array<T>, |a| Reading::Array(a.first_level()), Writing::Array(a.first_level()));

@@ -18,16 +18,10 @@
 //! read or a write of that memory. So make them once, and go on copying into the array.
 
 mod array;
-mod format;
 mod object;
 mod sampling;
-mod shape;
-mod storage;
 
 pub use self::array::Array;
-pub use self::format::Texel;
 pub use self::object::{Surface, SurfaceObject, Texture, TextureObject};
 pub use self::sampling::{Address, Filter, Sampling};
-pub use self::shape::Shape;
-pub use self::storage::RawArray;
-pub(crate) use self::storage::{Level, Storage};
+pub use crate::memory::array::{RawArray, Shape, Texel};

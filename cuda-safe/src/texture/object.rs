@@ -8,33 +8,31 @@ use std::{fmt, ptr};
 use bytemuck::{Pod, Zeroable};
 use cuda_sys::driver::*;
 
-use super::format::Format;
 use super::sampling::Source;
 use super::{Array, RawArray, Sampling, Texel};
-use crate::check::driver;
-use crate::drop_hook::report;
-use crate::launch::{Lower, Lowered};
-use crate::memory::Region;
-use crate::order::{Access, Keepsake, Tracked};
-use crate::ownership::{Ownership, adopters};
-use crate::resource::access;
-use crate::resource::sealed::{Bytes, Sealed};
-use crate::{Arg, Context, Error, Memory, Param, Resource, ResourceMut, Result, Window, close};
+use crate::context::Context;
+use crate::error::{Error, ErrorKind, Result, close, report};
+use crate::kernel::{Arg, Lower, Lowered, Param};
+use crate::memory::array::Format;
+use crate::memory::resource::sealed::{Bytes, Sealed};
+use crate::memory::{Memory, Region, Resource, ResourceMut, Window, access};
+use crate::raw::{Ownership, adopters, driver};
+use crate::track::{Access, KeepAlive, Tracked};
 
 /// A way for kernels to read an array, or ordinary device memory, with filtering and bounds.
 ///
 /// It keeps that memory alive. Dropping it waits for the work on that memory.
 #[doc(alias("cuTexObjectDestroy", "cudaDestroyTextureObject", "hipDestroyTextureObject"))]
-pub struct Texture(Held);
+pub struct Texture(ObjectHandle);
 
 /// A way for kernels to read and write the elements of an array. Each use counts as a write.
 ///
 /// It keeps the array alive. Dropping it waits for the work on the array.
 #[doc(alias("cuSurfObjectDestroy", "cudaDestroySurfaceObject", "hipDestroySurfaceObject"))]
-pub struct Surface(Held);
+pub struct Surface(ObjectHandle);
 
 /// One object twice: a graph keeps the second.
-struct Held(Arc<Object>, Keepsake);
+struct ObjectHandle(Arc<Object>, KeepAlive);
 
 struct Object {
     raw: u64,
@@ -180,7 +178,7 @@ impl Texture {
     ) -> Result<Self> {
         let ((bytes, ctx), mut raw) = (home_of(access(memory, false))?, 0);
         ctx.scope(|| {
-            bytes.check_permit()?;
+            bytes.check_protection()?;
             // SAFETY: the output and the descriptions are valid, and the memory is live.
             unsafe { driver!(cuTexObjectCreate(&mut raw, resource, sampling, ptr::null()))? };
             Self::adopt(memory, raw, Ownership::owned())
@@ -206,7 +204,7 @@ impl Surface {
             )));
         }
         array.context().scope(|| {
-            level.access(true).check_permit()?;
+            level.access(true).check_protection()?;
             // SAFETY: the output and the description are valid, and the array is live.
             unsafe { driver!(cuSurfObjectCreate(&mut raw, &over_array(level.as_raw())))? };
             Self::adopt(&level, raw, Ownership::owned())
@@ -266,7 +264,7 @@ macro_rules! objects {
             pub fn into_raw(self) -> Result<$raw> {
                 drop(self.0.1);
                 let Some(alone) = Arc::into_inner(self.0.0) else {
-                    return Err(Error::invalid("a graph still uses it, and will destroy it"));
+                    return Err(Error::refused(ErrorKind::InUse, "a graph still uses it, and will destroy it"));
                 };
                 let raw = alone.raw;
                 alone.ownership.disown();
@@ -290,7 +288,7 @@ macro_rules! objects {
                     ownership,
                     ctx: ctx.clone(),
                 });
-                Ok(Self(Held(Arc::clone(&object), object)))
+                Ok(Self(ObjectHandle(Arc::clone(&object), object)))
             }
         }
 

@@ -4,8 +4,8 @@ use std::ops::RangeInclusive;
 
 use cuda_sys::driver::*;
 
-use super::format::Format;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::memory::array::Format;
 
 /// What a texture gives between its elements, or between its levels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

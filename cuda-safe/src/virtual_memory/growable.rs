@@ -9,20 +9,23 @@ use cuda_sys::driver::CUdeviceptr;
 
 use super::Physical;
 use super::space::Space;
+use crate::context::Context;
 use crate::copy::end;
-use crate::drop_hook::report;
+use crate::error::{Error, ErrorKind, Result, report};
 use crate::memory::memory;
-use crate::order::{Permit, Permits};
-use crate::{Context, Error, Result, Stream};
+use crate::stream::Stream;
+use crate::track::{Protection, Protections};
 
 /// Only whole mappings can be given back, so none is larger than this.
 const LARGEST_STEP: usize = 32 << 20;
 
 /// A device buffer that [grows and shrinks](Stream::resize) at a fixed address, with no copy.
 ///
-/// A [graph](crate::Graph) that was given it, or a view that reached its end, follows that end:
-/// each replay may use the elements that it then has. So one capture serves a cache that grows.
-/// A replay fails while the buffer lacks elements that were recorded.
+/// Work in a [graph](crate::Graph) has its lengths built in. So if it was given the whole buffer, or a
+/// view such as `slice(2..)`, a replay fails unless the buffer has the length that it had then. To
+/// serve a growing cache with one capture, let the kernel read the length from memory, give it
+/// [`device_ptr`](Self::device_ptr), and name the buffer in [`Launch::reads`](crate::Launch::reads) or
+/// [`writes`](crate::Launch::writes). Any replay fails while the buffer lacks elements that were recorded.
 ///
 /// Dropping it waits for its last use.
 pub struct Growable<T> {
@@ -38,7 +41,7 @@ impl Context {
     #[track_caller]
     pub fn growable<T: Pod>(&self, max_len: usize) -> Result<Growable<T>> {
         let absence = "the buffer has shrunk, and no longer has those elements";
-        let space = Space::reserve::<T>(self, max_len, Permits::growing(absence))?;
+        let space = Space::reserve::<T>(self, max_len, Protections::growing(absence))?;
         Ok(Growable { space, len: 0, max_len, element: PhantomData })
     }
 }
@@ -55,7 +58,10 @@ impl Stream {
         buffer.space.check_stream(self)?;
         if len > buffer.max_len {
             let most = buffer.max_len;
-            return Err(Error::invalid(format!("the buffer can have {most} elements, not {len}")));
+            return Err(Error::refused(
+                ErrorKind::OutOfBounds,
+                format!("the buffer can have {most} elements, not {len}"),
+            ));
         }
         let [old, new] = [buffer.len, len].map(|len| len * size_of::<T>());
         self.context().scope(|| {
@@ -68,9 +74,10 @@ impl Stream {
                         .inspect_err(|_| report(trim(space, old)))?;
                 } else if new < old {
                     let cut = space.access(new..old);
-                    cut.withdraw().inspect_err(|_| cut.permit(Permit::Write))?;
+                    cut.withdraw().inspect_err(|_| cut.protect(Protection::ReadWrite))?;
                 }
                 buffer.len = len;
+                space.access(0..new).tracker.set_length(new);
                 if new < old { trim(space, new) } else { Ok(()) }
             }
         })

@@ -25,4 +25,5 @@ mod space;
 
 pub use self::growable::Growable;
 pub use self::physical::Physical;
-pub use self::reservation::{Protection, Reservation};
+pub use self::reservation::Reservation;
+pub use crate::track::Protection;

@@ -7,11 +7,11 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use cuda_sys::driver::*;
 
-use crate::check::driver;
-use crate::drop_hook::report;
+use crate::context::Context;
+use crate::device::Device;
+use crate::error::{Error, Result, report};
 use crate::memory::bytes_of;
-use crate::ownership::{Ownership, adopters};
-use crate::{Context, Device, Error, Result, compat};
+use crate::raw::{Ownership, adopters, compat, driver};
 
 /// Device memory with no address, to [map](super::Reservation::map) into a reservation. It keeps
 /// its contents from one mapping to the next.

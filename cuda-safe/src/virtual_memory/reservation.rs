@@ -10,12 +10,13 @@ use cuda_sys::driver::*;
 
 use super::Physical;
 use super::space::Space;
+use crate::context::Context;
 use crate::copy::end;
-use crate::drop_hook::report;
+use crate::error::{Error, ErrorKind, Refused, Result, report};
 use crate::memory::{bytes_of, check_alignment, memory};
-use crate::order::{Permit, Permits};
-use crate::ownership::{Ownership, adopters};
-use crate::{Context, Error, Refused, Result, Stream};
+use crate::raw::{Ownership, adopters};
+use crate::stream::Stream;
+use crate::track::{Access, Protection, Protections};
 
 const ABSENCE: &str = "some of the memory is not mapped, or is protected against all use";
 
@@ -30,18 +31,6 @@ pub struct Reservation<T> {
     element: PhantomData<T>,
 }
 
-/// What may be done to mapped memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Protection {
-    /// Nothing.
-    NoAccess,
-    /// Reading.
-    ReadOnly,
-    /// Anything, as when it was mapped.
-    ReadWrite,
-}
-
 impl Context {
     /// Reserves addresses for `len` elements. That takes no memory, so it may be far more than the
     /// device has.
@@ -49,7 +38,7 @@ impl Context {
     #[track_caller]
     pub fn reserve<T: Pod>(&self, len: usize) -> Result<Reservation<T>> {
         Ok(Reservation {
-            space: Space::reserve::<T>(self, len, Permits::new(ABSENCE))?,
+            space: Space::reserve::<T>(self, len, Protections::new(ABSENCE))?,
             len,
             element: PhantomData,
         })
@@ -102,7 +91,7 @@ impl<T: Pod> Reservation<T> {
     ) -> Result<()> {
         self.space.map(range.start, memory)?;
         if !fresh {
-            self.space.access(range).permit(Permit::Write);
+            self.space.access(range).protect(Protection::ReadWrite);
             return Ok(());
         }
         // SAFETY: it has just been mapped, and after a failure is still not permitted.
@@ -123,15 +112,24 @@ impl<T: Pod> Reservation<T> {
         let end = start.saturating_add(memory.bytes());
         let mapped = self.space.mapped();
         let before = mapped.range(..end).next_back();
-        Err(Error::invalid(if !start.is_multiple_of(page) {
-            format!("element {index} is at byte {start}, which does not start a page of {page}")
+        let (kind, text) = if !start.is_multiple_of(page) {
+            (
+                ErrorKind::InvalidArgument,
+                format!(
+                    "element {index} is at byte {start}, which does not start a page of {page}"
+                ),
+            )
         } else if end > all {
-            format!("bytes {start}..{end} are not within the {all} that are reserved")
+            (
+                ErrorKind::OutOfBounds,
+                format!("bytes {start}..{end} are not within the {all} that are reserved"),
+            )
         } else if before.is_some_and(|(offset, other)| offset + other.bytes() > start) {
-            format!("some of bytes {start}..{end} are mapped already")
+            (ErrorKind::InUse, format!("some of bytes {start}..{end} are mapped already"))
         } else {
             return Ok(start..end);
-        }))
+        };
+        Err(Error::refused(kind, text))
     }
 
     /// The bytes of the mapping that starts at `index`.
@@ -160,16 +158,17 @@ impl<T: Pod> Reservation<T> {
     #[doc(alias("cuMemSetAccess", "hipMemSetAccess"))]
     #[track_caller]
     pub fn protect(&mut self, index: usize, protection: Protection) -> Result<()> {
-        let (flags, permit) = match protection {
-            Protection::NoAccess => (CU_MEM_ACCESS_FLAGS_PROT_NONE, Permit::Nothing),
-            Protection::ReadOnly => (CU_MEM_ACCESS_FLAGS_PROT_READ, Permit::Read),
-            Protection::ReadWrite => (CU_MEM_ACCESS_FLAGS_PROT_READWRITE, Permit::Write),
+        let flags = match protection {
+            Protection::NoAccess => CU_MEM_ACCESS_FLAGS_PROT_NONE,
+            Protection::ReadOnly => CU_MEM_ACCESS_FLAGS_PROT_READ,
+            Protection::ReadWrite => CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
         };
         self.context().scope(|| {
             let bytes = self.space.access(self.mapping(index)?);
             bytes.withdraw()?;
             // SAFETY: it is a whole mapping, just withdrawn.
-            unsafe { self.space.set_access(bytes.range(), flags) }.map(|()| bytes.permit(permit))
+            unsafe { self.space.set_access(bytes.range(), flags) }
+                .map(|()| bytes.protect(protection))
         })
     }
 
@@ -181,7 +180,7 @@ impl<T: Pod> Reservation<T> {
     pub fn export(&self, index: usize) -> Result<std::os::fd::OwnedFd> {
         self.context().scope(|| {
             let bytes = self.space.access(self.mapping(index)?);
-            crate::order::Access { write: false, ..bytes }.wait_on_host()?;
+            Access { write: false, ..bytes }.borrow_on_host()?;
             self.space.mapped()[&bytes.start].export()
         })
     }
@@ -216,7 +215,7 @@ impl<T: Pod> Reservation<T> {
             return Err(Error::invalid(format!("{raw:#x} does not start a page of {page} bytes")));
         }
         check_alignment::<T>(raw, bytes)?;
-        let space = Space::wrap(ctx, raw, [bytes, page], ownership, Permits::new(ABSENCE));
+        let space = Space::wrap(ctx, raw, [bytes, page], ownership, Protections::new(ABSENCE));
         Ok(Self { space, len, element: PhantomData })
     }
 }

@@ -9,12 +9,12 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use cuda_sys::driver::*;
 
 use super::Physical;
-use crate::check::driver;
-use crate::drop_hook::report;
-use crate::memory::{Allocation, Kind, bytes_of};
-use crate::order::{Access, Permit, Permits, Tracked, share};
-use crate::ownership::Ownership;
-use crate::{Context, Error, Result, Stream, View, close, compat};
+use crate::context::Context;
+use crate::error::{Error, ErrorKind, Result, close, report};
+use crate::memory::{Allocation, Kind, Region, View, bytes_of};
+use crate::raw::{Ownership, compat, driver};
+use crate::stream::Stream;
+use crate::track::{Access, Protection, Protections, Tracked, share};
 
 /// Its methods need the context current.
 pub(super) struct Space {
@@ -37,7 +37,7 @@ struct Addresses {
 impl Space {
     /// Room for `len` elements.
     #[track_caller]
-    pub(super) fn reserve<T>(ctx: &Context, len: usize, permits: Permits) -> Result<Self> {
+    pub(super) fn reserve<T>(ctx: &Context, len: usize, protections: Protections) -> Result<Self> {
         let page = ctx.device().page_bytes()?;
         let (mut start, bytes) = (0, bytes_of::<T>(len)?.max(1).next_multiple_of(page));
         let alignment = page.max(align_of::<T>());
@@ -45,7 +45,7 @@ impl Space {
         let reserve =
             || unsafe { driver!(cuMemAddressReserve(&mut start, bytes, alignment, 0, 0)) };
         ctx.scope(reserve)?;
-        Ok(Self::wrap(ctx, start, [bytes, page], Ownership::owned(), permits))
+        Ok(Self::wrap(ctx, start, [bytes, page], Ownership::owned(), protections))
     }
 
     pub(super) fn wrap(
@@ -53,12 +53,13 @@ impl Space {
         start: CUdeviceptr,
         [bytes, page]: [usize; 2],
         ownership: Ownership,
-        permits: Permits,
+        protections: Protections,
     ) -> Self {
         let mapped = RwLock::default();
         let addresses = Arc::new(Addresses { start, bytes, mapped, ownership, ctx: ctx.clone() });
         let holder = Ownership::borrowed(Arc::clone(&addresses));
-        let allocation = Allocation::new(ctx, start, bytes, Kind::Mapped, holder).barred(permits);
+        let allocation =
+            Allocation::new(ctx, start, bytes, Kind::Mapped, holder).protected(protections);
         Self { allocation: share(allocation), addresses, page }
     }
 
@@ -77,7 +78,11 @@ impl Space {
     /// The first `len` elements, which the caller has checked to fit.
     #[inline]
     pub(super) fn view<T>(&self, len: usize) -> View<'_, T> {
-        View::new(self.allocation.whole().part(0, len * size_of::<T>()), len)
+        let open_ended = self.allocation.tracker().length().is_some();
+        View::new(
+            Region { open_ended, ..self.allocation.whole().part(0, len * size_of::<T>()) },
+            len,
+        )
     }
 
     pub(super) fn access(&self, Range { start, end }: Range<usize>) -> Access<'_> {
@@ -96,7 +101,10 @@ impl Space {
     #[track_caller]
     pub(super) fn release(self) -> Result<CUdeviceptr> {
         let Some(alone) = Arc::into_inner(self.allocation) else {
-            return Err(Error::invalid("a texture or a graph still uses the addresses"));
+            return Err(Error::refused(
+                ErrorKind::InUse,
+                "a texture or a graph still uses the addresses",
+            ));
         };
         let start = self.addresses.start;
         self.addresses.ownership.disown();
@@ -107,7 +115,10 @@ impl Space {
     pub(super) fn check_stream(&self, stream: &Stream) -> Result<()> {
         stream.check_live("a change of what is mapped")?;
         if stream.context() != self.context() {
-            return Err(Error::invalid("the addresses belong to another context than the stream"));
+            return Err(Error::refused(
+                ErrorKind::WrongContext,
+                "the addresses belong to another context than the stream",
+            ));
         }
         Ok(())
     }
@@ -150,7 +161,7 @@ impl Space {
         Ok(self.mapped_mut().remove(&range.start).expect("it was mapped"))
     }
 
-    /// Queues clearing `range`, and permits uses that follow that.
+    /// Queues clearing `range`, and protections uses that follow that.
     ///
     /// # Safety
     ///
@@ -158,11 +169,11 @@ impl Space {
     pub(super) unsafe fn clear(&self, stream: &Stream, range: Range<usize>) -> Result<()> {
         let (address, bytes) = (self.start() + range.start as u64, self.access(range.clone()));
         // SAFETY: the caller's promise, and the bytes are tracked, or waited for, straight after.
-        stream.queueing(|| unsafe {
-            driver!(cuMemsetD8Async(address, 0, range.len(), stream.as_raw()))
+        stream.submit_untracked(|raw| unsafe {
+            driver!(cuMemsetD8Async(address, 0, range.len(), raw))
         })?;
         stream.take_over(&bytes).inspect_err(|_| report(stream.wait_for_gpu()))?;
-        bytes.permit(Permit::Write);
+        bytes.protect(Protection::ReadWrite);
         Ok(())
     }
 }

@@ -84,12 +84,24 @@ fn random_bytes(len: usize) -> Vec<u8> {
     bytes
 }
 
-/// Asserts a refusal that says `words` and points at the calling test's own line.
+/// Asserts a refusal of this crate's own that says `words` and points at the calling test's own line.
 #[track_caller]
 fn assert_refused<T>(outcome: Result<T>, words: &str) {
     let error = outcome.err().expect("the call should have failed");
     let here = std::panic::Location::caller();
-    assert_eq!(error.kind(), ErrorKind::InvalidArgument, "{error}");
+    use ErrorKind::*;
+    let kinds = [
+        InvalidArgument,
+        OutOfBounds,
+        WrongContext,
+        Capture,
+        InUse,
+        Inaccessible,
+        Deadlock,
+        Abandoned,
+        Forked,
+    ];
+    assert!(kinds.contains(&error.kind()), "{error}");
     assert!(error.to_string().contains(words), "no `{words}` in: {error}");
     assert_eq!(error.location().file(), here.file(), "{error}");
     assert!(error.location().line().abs_diff(here.line()) <= 4, "{error}");

@@ -50,6 +50,9 @@ functions! { driver, CUresult, |w, what|
         w.stream(s).and_then(|s| put(out, w.queue(s).priority));
     cuStreamGetFlags(s: CUstream, out: *mut c_uint) on of(s) =>
         w.stream(s).and_then(|s| put(out, (!w.queue(s).blocking).into()));
+    // Only relaxed captures are modelled, which restrict no thread.
+    cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode) =>
+        put(mode, CU_STREAM_CAPTURE_MODE_GLOBAL);
     cuStreamGetCtx(s: CUstream, out: *mut CUcontext) on of(s) =>
         w.stream(s).and_then(|s| put(out, handle(w.queue(s).context)));
     cuStreamWaitEvent(s: CUstream, event: CUevent, flags: c_uint) on of(s) =>

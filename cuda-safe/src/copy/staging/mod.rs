@@ -1,0 +1,82 @@
+//! Copies between plain host memory and the device, through pinned memory of our own.
+//!
+//! The driver stages such copies too, but on one thread. Here several threads move *pieces*
+//! between the plain memory and pinned *blocks*, while the GPU works on other blocks. Only the
+//! calling thread calls the driver, and it queues every transfer on the caller's stream.
+
+mod autotune;
+mod block;
+mod block_pool;
+mod direct;
+mod lease;
+mod options;
+mod pages;
+mod parallel_copy;
+mod pipeline;
+mod plan;
+#[cfg(feature = "offload")]
+mod readback;
+mod relay;
+mod single;
+mod store;
+mod transfer;
+mod upload_arena;
+mod workers;
+
+use self::block_pool::BlockPool;
+pub use self::options::StagingOptions;
+pub(crate) use self::relay::relay;
+pub(crate) use self::transfer::{Direction, Runs, Transfer};
+#[cfg(feature = "offload")]
+pub(crate) use self::{
+    direct::sync_or_abort,
+    readback::{Readback, ReadbackBatch},
+};
+use crate::error::Result;
+use crate::stream::as_transfer;
+use crate::track::Capture;
+
+/// How much the driver is given at a time, while other copies hold all the blocks.
+const MEANWHILE: usize = 32 << 20;
+
+impl Transfer<'_> {
+    /// Returns when it has finished with the host memory. After a download that succeeds, every
+    /// byte of that has been written.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn run(self) -> Result<()> {
+        let (stream, down) = (self.stream, self.direction == Direction::Down);
+        as_transfer(|| self.choose_way())?;
+        if down { stream.check_results(stream.blocker()) } else { Ok(()) }
+    }
+
+    #[inline]
+    #[track_caller]
+    fn choose_way(self) -> Result<()> {
+        let (ctx, len) = (self.stream.context(), self.device.bytes);
+        let small = len <= block::Size::Small.bytes();
+        ctx.scope(|| {
+            if let Some(recorder) = self.stream.recorder() {
+                return self.record_snapshot(Capture::of(&recorder).live_stream()?);
+            }
+            match self.direction {
+                Direction::Up if small => return upload_arena::upload(&self),
+                Direction::Down if small && single::download(&self)? => {
+                    return Ok(());
+                }
+                _ => {}
+            }
+            let options = ctx.staging();
+            if options.is_off() {
+                return direct::copy(&self, 0..len);
+            }
+            for start in (0..len).step_by(MEANWHILE) {
+                if pipeline::copy(&self, &plan::Plan::new(&self, start..len, options))? {
+                    break;
+                }
+                direct::copy(&self, start..len.min(start + MEANWHILE))?;
+            }
+            Ok(())
+        })
+    }
+}

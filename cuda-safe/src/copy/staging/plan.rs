@@ -1,0 +1,123 @@
+//! How a copy is divided. The numbers come from measurements; docs/performance.md has the reasons.
+
+use std::ops::Range;
+
+use super::block::Size;
+use super::pages::HUGE;
+use super::store::Store;
+use super::{Direction, StagingOptions, Transfer, autotune, workers};
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+#[derive(Debug)]
+pub(super) struct Plan {
+    range: Range<usize>,
+    /// How much the first piece lacks, so that the others start on huge pages of the destination.
+    skew: usize,
+    /// What a thread moves at a time. It divides the size of a block.
+    piece: usize,
+    pub(super) pieces: usize,
+    pub(super) size: Size,
+    /// The most blocks to hold at once, and the most that the context may have.
+    pub(super) blocks: usize,
+    pub(super) capacity: usize,
+    /// For this copy, and for all that run at once. Both count the callers.
+    pub(super) threads: usize,
+    pub(super) all_threads: usize,
+    pub(super) store: Store,
+    /// Whether the store is on trial, so that the copy should be timed.
+    pub(super) trial: bool,
+    /// How many pieces a download may ask for beyond those that are finished.
+    pub(super) lead: usize,
+}
+
+impl Plan {
+    pub(super) fn new(of: &Transfer<'_>, range: Range<usize>, options: StagingOptions) -> Self {
+        let (len, up) = (range.len(), of.direction == Direction::Up);
+        let size = options.size_for(len);
+        let untouched = of.untouched.filter(|_| size == Size::Large);
+        let all_threads = options.threads.min(workers::cores());
+        // More than it takes to fill a PCIe 5 link only compete with the GPU for the memory bus.
+        let useful = match untouched {
+            Some(_) => len / HUGE,
+            None if up && len >= 128 * MIB => 14,
+            None => (2 + len / (512 * KIB)).min(12),
+        };
+        let threads = all_threads.min(useful).max(1);
+        let piece = match untouched {
+            // Two threads in one huge page would each wait for the same fault.
+            Some(_) => HUGE,
+            None if !up && len <= 2 * MIB => 64 * KIB,
+            None => 128 * KIB,
+        };
+        let trial = up && threads >= 12 && len >= 128 * MIB;
+        let store = match of.direction {
+            Direction::Up if trial => autotune::UPLOADS.choose(),
+            Direction::Up => Store::Streaming,
+            // The system has just cleared an untouched page, which left it in the cache.
+            Direction::Down if untouched.is_some() || len <= 512 * KIB => Store::Cached,
+            Direction::Down if threads >= 8 => Store::Draining,
+            Direction::Down => Store::Streaming,
+        };
+        let skew = untouched.map_or(0, |address| (address + range.start) % HUGE / 4096 * 4096);
+        let held = if untouched.is_some() { 48 * MIB } else { 32 * MIB };
+        // What the GPU has only just written is still in the shared cache.
+        let lead = match untouched {
+            Some(_) => held,
+            None if threads <= 2 => 4 * MIB,
+            None => 16 * MIB,
+        };
+        Self {
+            range,
+            skew,
+            piece,
+            pieces: (skew + len).div_ceil(piece),
+            size,
+            blocks: if len <= size.bytes() { 8 } else { held / size.bytes() },
+            capacity: options.capacity(size),
+            threads,
+            all_threads,
+            store,
+            trial,
+            lead: lead / piece,
+        }
+    }
+
+    pub(super) fn pieces_per_block(&self) -> usize {
+        self.size.bytes() / self.piece
+    }
+
+    /// The piece after the last one in the block of `piece`.
+    pub(super) fn end_of_block(&self, piece: usize) -> usize {
+        (piece + 1).next_multiple_of(self.pieces_per_block()).min(self.pieces)
+    }
+
+    /// The bytes of the copy that some pieces hold.
+    pub(super) fn bytes(&self, pieces: Range<usize>) -> Range<usize> {
+        let at = |piece: usize| {
+            (self.range.start + (piece * self.piece).saturating_sub(self.skew)).min(self.range.end)
+        };
+        at(pieces.start)..at(pieces.end)
+    }
+
+    /// Where a piece starts in its block.
+    pub(super) fn offset_in_block(&self, piece: usize) -> usize {
+        (piece * self.piece).max(self.skew) % self.size.bytes()
+    }
+
+    /// Where the transfer that starts at piece `first` should end.
+    ///
+    /// Each transfer costs microseconds, so they are large in the middle. They are small at the
+    /// ends, where only one of the host and the GPU has anything to do.
+    pub(super) fn end_of_transfer(&self, direction: Direction, first: usize) -> usize {
+        let left = self.pieces - first;
+        let count = match direction {
+            // A lone thread pays for each transfer itself.
+            Direction::Up if self.threads == 1 => left * 3 / 4,
+            Direction::Up => first.min(left) / 2,
+            Direction::Down => (2 * first + 4).min(left / 2).min(self.lead / 2),
+        };
+        (first + count.max(1)).min(self.end_of_block(first))
+    }
+}

@@ -1,0 +1,24 @@
+//! Small downloads: one transfer and one wait, with no event.
+#![allow(unsafe_code)]
+
+use super::block::Size;
+use super::store::Store;
+use super::{BlockPool, Transfer};
+use crate::error::Result;
+
+/// Makes the copy, which must fit in a small block, unless there is no idle block to be had.
+pub(super) fn download(transfer: &Transfer<'_>) -> Result<bool> {
+    let (stream, all) = (transfer.stream, 0..transfer.device.bytes);
+    assert!(all.end <= Size::Small.bytes());
+    let pool = stream.context().slot::<BlockPool>();
+    let Some(mut block) = pool.take_idle(Size::Small)? else { return Ok(false) };
+    block.mark_queued(stream);
+    // SAFETY: the block is ours and large enough, and is read only after a successful wait.
+    let copied = unsafe {
+        transfer.queue(all.clone(), block.start()).and_then(|()| stream.wait_for_gpu()).map(|()| {
+            block.set_idle();
+            transfer.host_half().stage(all, block.start(), Store::Cached);
+        })
+    };
+    copied.and(pool.put(block)).map(|()| true)
+}

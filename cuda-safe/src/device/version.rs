@@ -1,0 +1,70 @@
+//! The versions of the driver, the runtime and the headers.
+#![allow(unsafe_code)]
+
+use std::fmt;
+
+use cuda_sys::driver::CUDA_VERSION;
+use cuda_sys::runtime::cudaRuntimeGetVersion;
+
+use crate::check;
+use crate::error::Result;
+use crate::raw::driver;
+
+/// A version of CUDA, or of one of its libraries. It prints as `13.0`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Version {
+    major: u32,
+    minor: u32,
+}
+
+impl Version {
+    /// The version of the headers that this program was built from.
+    #[doc(alias = "CUDA_VERSION")]
+    pub const HEADERS: Self = Self::from_raw(CUDA_VERSION);
+
+    /// A version to compare with.
+    pub const fn new(major: u32, minor: u32) -> Self {
+        Self { major, minor }
+    }
+
+    const fn from_raw(raw: u32) -> Self {
+        Self::new(raw / 1000, raw % 1000 / 10)
+    }
+
+    /// The newest CUDA that the installed driver supports.
+    #[doc(alias("cuDriverGetVersion", "cudaDriverGetVersion", "hipDriverGetVersion"))]
+    #[track_caller]
+    pub fn driver() -> Result<Self> {
+        let mut raw = 0;
+        // SAFETY: `raw` is a valid output.
+        unsafe { driver!(cuDriverGetVersion(&mut raw))? };
+        Ok(Self::from_raw(raw as u32))
+    }
+
+    /// The version of the linked cudart.
+    #[doc(alias("cudaRuntimeGetVersion", "hipRuntimeGetVersion"))]
+    #[track_caller]
+    pub fn runtime() -> Result<Self> {
+        crate::raw::check_may_call()?;
+        let mut raw = 0;
+        // SAFETY: `raw` is a valid output.
+        unsafe { check!(cudaRuntimeGetVersion(&mut raw))? };
+        Ok(Self::from_raw(raw as u32))
+    }
+
+    /// The 13 of 13.0.
+    pub const fn major(self) -> u32 {
+        self.major
+    }
+
+    /// The 4 of 12.4.
+    pub const fn minor(self) -> u32 {
+        self.minor
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.major, self.minor)
+    }
+}

@@ -1,0 +1,155 @@
+//! Ordering work that another library queues.
+
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
+use cuda_sys::driver::CUstream;
+
+use crate::error::Result;
+use crate::memory::{Memory, MemoryMut, Resource, ResourceMut, access};
+use crate::stream::Stream;
+use crate::track::Access;
+
+/// The memory that a call into another library will use, from [`Stream::foreign`].
+#[derive(Debug)]
+#[must_use = "nothing happens until `run`"]
+pub struct Foreign<'a> {
+    stream: &'a Stream,
+    accesses: Vec<Access<'a>>,
+}
+
+impl Stream {
+    /// Starts describing work that cuBLAS, or any raw code, will queue on this stream. That work
+    /// is then ordered, keeps its memory alive, and can be captured, as our own is.
+    ///
+    /// ```
+    /// # cuda_sim::install_if_no_gpu();
+    /// use cuda_safe::{Context, check, sys::driver::cuMemsetD32Async};
+    ///
+    /// let stream = Context::primary(0)?.new_stream()?;
+    /// let mut x = stream.zeros::<u32>(2)?;
+    /// stream.foreign().run_on(&mut x, |raw, x: *mut u32| {
+    ///     // SAFETY: the call writes the two elements of `x`, on the stream that it is given.
+    ///     unsafe { check!(cuMemsetD32Async(x as u64, 7, 2, raw)) }
+    /// })??;
+    /// assert_eq!(stream.download(&x)?, [7, 7]);
+    /// # Ok::<(), cuda_safe::Error>(())
+    /// ```
+    pub fn foreign(&self) -> Foreign<'_> {
+        Foreign { stream: self, accesses: Vec::new() }
+    }
+}
+
+impl<'a> Foreign<'a> {
+    /// Says that the work reads `memory`.
+    pub fn reads(mut self, memory: &'a impl Resource) -> Self {
+        self.accesses.extend(access(memory, false));
+        self
+    }
+
+    /// Says that the work writes `memory`, and perhaps reads it.
+    pub fn writes(mut self, memory: &'a mut impl ResourceMut) -> Self {
+        self.accesses.extend(access(memory, true));
+        self
+    }
+
+    /// As [`run`](Self::run), and also gives `f` device pointers: a `*const T` for each `&memory`,
+    /// which the work reads, and a `*mut T` for each `&mut memory`, which it writes.
+    ///
+    /// The pointers are for work that `f` queues on this stream, and for nothing later.
+    #[track_caller]
+    pub fn run_on<A: Operands + 'a, R>(
+        mut self,
+        operands: A,
+        f: impl FnOnce(CUstream, A::Pointers) -> R,
+    ) -> Result<R> {
+        let pointers = operands.declare(&mut self);
+        self.run(|stream| f(stream, pointers))
+    }
+
+    /// Makes the stream wait for whatever the work would race, and calls `f` with its handle and
+    /// with its context current.
+    ///
+    /// Other threads' work on the declared memory waits for `f` to return if it would race, and so do
+    /// their replays on this stream. `f` may make any call of this crate. One that would wait for `f`
+    /// itself, as a replay on this stream would, fails at once.
+    #[track_caller]
+    pub fn run<R>(self, f: impl FnOnce(CUstream) -> R) -> Result<R> {
+        let (mut f, mut outcome) = (Some(f), None);
+        // The panic waits until the ordering state is whole again.
+        self.stream.submit_foreign(&self.accesses, &mut |raw| {
+            outcome = f.take().map(|f| catch_unwind(AssertUnwindSafe(|| f(raw))));
+            Ok(())
+        })?;
+        Ok(outcome
+            .expect("a successful submission has queued")
+            .unwrap_or_else(|p| resume_unwind(p)))
+    }
+}
+
+/// What [`Foreign::run_on`] takes: `&memory`, `&mut memory`, or a tuple of up to twelve operands.
+pub trait Operands: sealed::Sealed {
+    /// `*const T`, `*mut T`, or a tuple of the same shape.
+    type Pointers;
+
+    #[doc(hidden)]
+    fn declare<'a>(self, work: &mut Foreign<'a>) -> Self::Pointers
+    where
+        Self: 'a;
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+impl<M: Memory> sealed::Sealed for &M {}
+
+impl<M: Memory> Operands for &M {
+    type Pointers = *const M::Item;
+
+    fn declare<'a>(self, work: &mut Foreign<'a>) -> Self::Pointers
+    where
+        Self: 'a,
+    {
+        work.accesses.extend(access(self, false));
+        self.view().device_ptr().as_ptr()
+    }
+}
+
+impl<M: MemoryMut> sealed::Sealed for &mut M {}
+
+impl<M: MemoryMut> Operands for &mut M {
+    type Pointers = *mut M::Item;
+
+    fn declare<'a>(self, work: &mut Foreign<'a>) -> Self::Pointers
+    where
+        Self: 'a,
+    {
+        let memory: &'a M = self;
+        work.accesses.extend(access(memory, true));
+        memory.view().device_ptr().as_ptr()
+    }
+}
+
+macro_rules! tuples {
+    () => {};
+    ($first:ident $($rest:ident)*) => {
+        impl<$first: Operands, $($rest: Operands),*> sealed::Sealed for ($first, $($rest,)*) {}
+
+        impl<$first: Operands, $($rest: Operands),*> Operands for ($first, $($rest,)*) {
+            type Pointers = ($first::Pointers, $($rest::Pointers,)*);
+
+            #[allow(non_snake_case)]
+            fn declare<'a>(self, work: &mut Foreign<'a>) -> Self::Pointers
+            where
+                Self: 'a,
+            {
+                let ($first, $($rest,)*) = self;
+                ($first.declare(work), $($rest.declare(work),)*)
+            }
+        }
+
+        tuples!($($rest)*);
+    };
+}
+
+tuples!(A B C D E F G H I J K L);

@@ -1,0 +1,244 @@
+//! The shape of a launch, and the memory that it reaches other than through its arguments.
+
+use cuda_sys::driver::*;
+
+use crate::error::{Error, Result};
+use crate::memory::{Axes, Resource, ResourceMut, access, axes_of};
+use crate::track::{Access, Length};
+
+const LINEAR_BLOCK: u32 = 256;
+/// Along any axis. It is all ones, so several sizes can be compared with it at once.
+const MAX_GRID: u64 = i32::MAX as u64;
+
+/// The size of a grid or a block. It converts from a `u32`, or a pair or triple of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Dim3([u32; 3]);
+
+impl From<u32> for Dim3 {
+    fn from(x: u32) -> Self {
+        Self([x, 1, 1])
+    }
+}
+
+impl From<(u32, u32)> for Dim3 {
+    fn from((x, y): (u32, u32)) -> Self {
+        Self([x, y, 1])
+    }
+}
+
+impl From<(u32, u32, u32)> for Dim3 {
+    fn from((x, y, z): (u32, u32, u32)) -> Self {
+        Self([x, y, z])
+    }
+}
+
+/// What goes between `<<<` and `>>>`, less the stream. A grid with no blocks launches nothing.
+#[doc(alias("cudaLaunchKernel", "hipLaunchKernel"))]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Launch {
+    /// Wider than CUDA's, so that one too large is reported by the launch and never wraps.
+    grid: [u64; 3],
+    block: [u32; 3],
+    shared_bytes: usize,
+    cluster: Option<[u32; 3]>,
+    cooperative: bool,
+}
+
+/// A [`Launch`], and memory that the kernel reaches through a pointer in a struct or a table.
+#[derive(Debug)]
+pub struct LaunchWith<'a> {
+    pub(super) launch: Launch,
+    pub(super) accesses: Vec<Access<'a>>,
+}
+
+/// A launch whose numbers fit CUDA's types.
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    pub(super) grid: [u32; 3],
+    pub(super) block: [u32; 3],
+    pub(super) shared_bytes: u32,
+    pub(super) cluster: Option<[u32; 3]>,
+    pub(super) cooperative: bool,
+}
+
+impl Shape {
+    #[inline]
+    pub(super) fn has_attributes(&self) -> bool {
+        self.cooperative || self.cluster.is_some()
+    }
+
+    /// Its form for a graph's node, with no arguments yet.
+    pub(super) fn node_params(&self, function: CUfunction) -> CUDA_KERNEL_NODE_PARAMS {
+        let mut node = CUDA_KERNEL_NODE_PARAMS {
+            func: function,
+            sharedMemBytes: self.shared_bytes,
+            ..Default::default()
+        };
+        [node.gridDimX, node.gridDimY, node.gridDimZ] = self.grid;
+        [node.blockDimX, node.blockDimY, node.blockDimZ] = self.block;
+        node
+    }
+
+    /// Lends `f` the driver's form of it.
+    pub(super) fn with_config<R>(
+        &self,
+        stream: CUstream,
+        f: impl FnOnce(&CUlaunchConfig) -> R,
+    ) -> R {
+        let mut attributes = Vec::new();
+        if self.cooperative {
+            let mut attribute =
+                CUlaunchAttribute { id: CU_LAUNCH_ATTRIBUTE_COOPERATIVE, ..Default::default() };
+            attribute.value.cooperative = 1;
+            attributes.push(attribute);
+        }
+        if let Some([x, y, z]) = self.cluster {
+            let mut attribute = CUlaunchAttribute {
+                id: CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
+                ..Default::default()
+            };
+            (
+                attribute.value.clusterDim.x,
+                attribute.value.clusterDim.y,
+                attribute.value.clusterDim.z,
+            ) = (x, y, z);
+            attributes.push(attribute);
+        }
+        f(&CUlaunchConfig {
+            gridDimX: self.grid[0],
+            gridDimY: self.grid[1],
+            gridDimZ: self.grid[2],
+            blockDimX: self.block[0],
+            blockDimY: self.block[1],
+            blockDimZ: self.block[2],
+            sharedMemBytes: self.shared_bytes,
+            hStream: stream,
+            attrs: attributes.as_mut_ptr(),
+            numAttrs: attributes.len() as _,
+        })
+    }
+}
+
+impl Launch {
+    /// `grid` blocks of `block` threads.
+    #[inline]
+    pub fn new(grid: impl Into<Dim3>, block: impl Into<Dim3>) -> Self {
+        Self {
+            grid: grid.into().0.map(u64::from),
+            block: block.into().0,
+            shared_bytes: 0,
+            cluster: None,
+            cooperative: false,
+        }
+    }
+
+    /// At least `threads` threads, in blocks of 256. The kernel must ignore the surplus.
+    #[inline]
+    pub fn linear(threads: usize) -> Self {
+        Self::covering([threads], LINEAR_BLOCK)
+    }
+
+    /// As many blocks of `block` threads as give a thread to each point of `extent`, as in
+    /// `covering([width, height], (16, 16))`. The kernel must ignore the surplus.
+    #[inline]
+    pub fn covering(extent: impl Axes, block: impl Into<Dim3>) -> Self {
+        let ((extent, _), empty) = (axes_of(extent), Self::new(0, block));
+        let blocks = |axis: usize| (extent[axis] as u64).div_ceil(empty.block[axis].max(1).into());
+        Self { grid: [blocks(0), blocks(1), blocks(2)], ..empty }
+    }
+
+    /// Gives each block this much dynamic shared memory, up to all that the GPU has. Past 48 KiB
+    /// the kernel needs permission, which the first such launch gives it.
+    #[must_use]
+    pub fn shared_bytes(self, shared_bytes: usize) -> Self {
+        Self { shared_bytes, ..self }
+    }
+
+    /// Lets the whole grid synchronise. The launch is refused if its blocks cannot all be resident.
+    #[doc(alias(
+        "cuLaunchCooperativeKernel",
+        "cudaLaunchCooperativeKernel",
+        "hipLaunchCooperativeKernel"
+    ))]
+    #[must_use]
+    pub fn cooperative(self) -> Self {
+        Self { cooperative: true, ..self }
+    }
+
+    /// Groups the blocks into clusters of this size, which needs compute capability 9.0.
+    #[doc(alias("cuLaunchKernelEx", "cudaLaunchKernelEx"))]
+    #[must_use]
+    pub fn cluster(self, blocks: impl Into<Dim3>) -> Self {
+        Self { cluster: Some(blocks.into().0), ..self }
+    }
+
+    /// Orders the launch as a read of `memory`, and keeps that alive until the kernel has run.
+    ///
+    /// If that reaches the end of a [`Growable`](crate::virtual_memory::Growable), a graph follows the
+    /// buffer's length, so the kernel must find that length in memory.
+    pub fn reads(self, memory: &impl Resource) -> LaunchWith<'_> {
+        LaunchWith::from(self).reads(memory)
+    }
+
+    /// Orders the launch as a write to `memory`, and keeps that alive until the kernel has run.
+    pub fn writes(self, memory: &mut impl ResourceMut) -> LaunchWith<'_> {
+        LaunchWith::from(self).writes(memory)
+    }
+
+    #[inline]
+    #[track_caller]
+    pub(super) fn shape(&self) -> Result<Shape> {
+        let Self { grid, block, shared_bytes, cluster, cooperative } = *self;
+        match u32::try_from(shared_bytes) {
+            Ok(shared_bytes) if grid[0] | grid[1] | grid[2] <= MAX_GRID => Ok(Shape {
+                grid: grid.map(|size| size as u32),
+                block,
+                shared_bytes,
+                cluster,
+                cooperative,
+            }),
+            _ => Err(self.too_large()),
+        }
+    }
+
+    #[cold]
+    #[track_caller]
+    fn too_large(&self) -> Error {
+        Error::invalid(match self.grid.into_iter().fold(0, u64::max) {
+            blocks if blocks > MAX_GRID => {
+                format!("a grid of {blocks} blocks is over the limit of {MAX_GRID}")
+            }
+            _ => format!("no GPU has {} bytes of shared memory", self.shared_bytes),
+        })
+    }
+}
+
+impl From<Launch> for LaunchWith<'_> {
+    #[inline]
+    fn from(launch: Launch) -> Self {
+        Self { launch, accesses: Vec::new() }
+    }
+}
+
+impl<'a> LaunchWith<'a> {
+    /// As [`Launch::reads`].
+    #[must_use]
+    pub fn reads(mut self, memory: &'a impl Resource) -> Self {
+        self.accesses.extend(access(memory, false).map(following_length));
+        self
+    }
+
+    /// As [`Launch::writes`].
+    #[must_use]
+    pub fn writes(mut self, memory: &'a mut impl ResourceMut) -> Self {
+        self.accesses.extend(access(memory, true).map(following_length));
+        self
+    }
+}
+
+fn following_length(access: Access<'_>) -> Access<'_> {
+    match access.tracker.length() == Some(access.end) {
+        true => Access { length: Length::Followed, ..access },
+        false => access,
+    }
+}

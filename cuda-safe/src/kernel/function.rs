@@ -1,0 +1,189 @@
+//! A kernel's attributes, settings and occupancy, whether it is linked or loaded.
+#![allow(unsafe_code)]
+
+use cuda_sys::driver::*;
+
+use super::config::Shape;
+use super::{Launch, Module};
+use crate::context::Context;
+use crate::device::Attribute;
+use crate::error::{Error, Result};
+use crate::raw::{Handle, driver};
+
+/// A kernel in one context, without its parameter types. It comes from
+/// [`Kernel::function`](crate::Kernel::function), or from `name::function` for a generated launcher.
+#[derive(Clone, Debug)]
+pub struct Function {
+    raw: Handle<CUfunction>,
+    _module: Option<Module>,
+    ctx: Context,
+}
+
+/// What a kernel needs, and the most that a launch of it can have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FunctionAttributes {
+    /// The most threads in a block.
+    pub max_threads: u32,
+    /// Registers for each thread.
+    pub registers: u32,
+    /// Bytes of local memory for each thread.
+    pub local_bytes: usize,
+    /// Bytes of static shared memory for each block.
+    pub static_shared_bytes: usize,
+    /// The most dynamic shared memory so far allowed. A launch that asks for more raises it.
+    pub max_dynamic_shared_bytes: usize,
+}
+
+/// How a kernel would like the memory that serves as both cache and shared memory divided.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum CachePreference {
+    /// As the driver sees fit.
+    None,
+    /// More shared memory.
+    Shared,
+    /// More first-level cache.
+    L1,
+    /// Equally.
+    Equal,
+}
+
+impl Function {
+    pub(super) fn new(ctx: &Context, raw: CUfunction, module: Option<Module>) -> Self {
+        Self { raw: Handle(raw), _module: module, ctx: ctx.clone() }
+    }
+
+    /// The context that it runs in.
+    pub fn context(&self) -> &Context {
+        &self.ctx
+    }
+
+    /// The driver's handle, which is valid while this lives.
+    pub fn as_raw(&self) -> CUfunction {
+        self.raw.0
+    }
+
+    #[track_caller]
+    pub(super) fn get(&self, attribute: CUfunction_attribute) -> Result<u32> {
+        let mut value = 0;
+        let raw = self.raw.0;
+        // SAFETY: the handle is live and the output valid.
+        self.ctx.scope(|| unsafe { driver!(cuFuncGetAttribute(&mut value, attribute, raw)) })?;
+        Ok(value as u32)
+    }
+
+    #[track_caller]
+    fn set(&self, attribute: CUfunction_attribute, value: usize) -> Result<()> {
+        let value = value.try_into().unwrap_or(i32::MAX);
+        // SAFETY: the handle is live.
+        self.ctx.scope(|| unsafe { driver!(cuFuncSetAttribute(self.raw.0, attribute, value)) })
+    }
+
+    /// Its needs and limits.
+    #[doc(alias("cuFuncGetAttribute", "cudaFuncGetAttributes", "hipFuncGetAttributes"))]
+    #[track_caller]
+    pub fn attributes(&self) -> Result<FunctionAttributes> {
+        Ok(FunctionAttributes {
+            max_threads: self.get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
+            registers: self.get(CU_FUNC_ATTRIBUTE_NUM_REGS)?,
+            local_bytes: self.get(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)? as usize,
+            static_shared_bytes: self.get(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)? as usize,
+            max_dynamic_shared_bytes: self.get(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)?
+                as usize,
+        })
+    }
+
+    /// Allows this much dynamic shared memory. Launches do it for themselves, but occupancy
+    /// queries go by the present limit.
+    #[doc(alias("cuFuncSetAttribute", "cudaFuncSetAttribute", "hipFuncSetAttribute"))]
+    #[track_caller]
+    pub fn set_max_dynamic_shared_bytes(&self, bytes: usize) -> Result<()> {
+        self.set(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes)
+    }
+
+    /// Hints at the share of the cache, from 0 to 100, to use as shared memory.
+    #[track_caller]
+    pub fn set_shared_carveout(&self, percent: u8) -> Result<()> {
+        self.set(CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, percent.into())
+    }
+
+    /// Hints at how to divide the cache.
+    #[doc(alias("cuFuncSetCacheConfig", "cudaFuncSetCacheConfig", "hipFuncSetCacheConfig"))]
+    #[track_caller]
+    pub fn set_cache_preference(&self, preference: CachePreference) -> Result<()> {
+        let raw = match preference {
+            CachePreference::None => CU_FUNC_CACHE_PREFER_NONE,
+            CachePreference::Shared => CU_FUNC_CACHE_PREFER_SHARED,
+            CachePreference::L1 => CU_FUNC_CACHE_PREFER_L1,
+            CachePreference::Equal => CU_FUNC_CACHE_PREFER_EQUAL,
+        };
+        // SAFETY: the handle is live.
+        self.ctx.scope(|| unsafe { driver!(cuFuncSetCacheConfig(self.raw.0, raw)) })
+    }
+
+    /// How many blocks of this size fit on one multiprocessor at once.
+    #[doc(alias(
+        "cudaOccupancyMaxActiveBlocksPerMultiprocessor",
+        "hipOccupancyMaxActiveBlocksPerMultiprocessor"
+    ))]
+    #[doc(alias = "cuOccupancyMaxActiveBlocksPerMultiprocessor")]
+    #[track_caller]
+    pub fn blocks_per_multiprocessor(&self, threads: u32, shared_bytes: usize) -> Result<u32> {
+        let (mut blocks, threads) = (0, threads.try_into().unwrap_or(i32::MAX));
+        // SAFETY: the handle is live and the output valid.
+        self.ctx.scope(|| unsafe {
+            driver!(cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                &mut blocks,
+                self.raw.0,
+                threads,
+                shared_bytes
+            ))
+        })?;
+        Ok(blocks as u32)
+    }
+
+    /// How many blocks of this size fit on the whole GPU at once. That is the grid for a kernel
+    /// that loops over its data, and the largest for a [cooperative](Launch::cooperative) one.
+    #[track_caller]
+    pub fn resident_blocks(&self, threads: u32, shared_bytes: usize) -> Result<u32> {
+        let multiprocessors = self.ctx.device().attribute(Attribute::MULTIPROCESSOR_COUNT)?;
+        Ok(self.blocks_per_multiprocessor(threads, shared_bytes)? * multiprocessors as u32)
+    }
+
+    /// The number of threads in a block that keeps the GPU fullest.
+    #[doc(alias("cudaOccupancyMaxPotentialBlockSize", "hipOccupancyMaxPotentialBlockSize"))]
+    #[doc(alias = "cuOccupancyMaxPotentialBlockSize")]
+    #[track_caller]
+    pub fn suggested_block_size(&self, shared_bytes: usize) -> Result<u32> {
+        let mut threads = 0;
+        // SAFETY: the handle is live and the outputs valid.
+        self.ctx.scope(|| unsafe {
+            driver!(cuOccupancyMaxPotentialBlockSize(
+                &mut 0,
+                &mut threads,
+                self.raw.0,
+                None,
+                shared_bytes,
+                0
+            ))
+        })?;
+        Ok(threads as u32)
+    }
+
+    /// How many of a launch's [clusters](Launch::cluster) fit on the GPU at once.
+    #[doc(alias("cuOccupancyMaxActiveClusters", "cudaOccupancyMaxActiveClusters"))]
+    #[track_caller]
+    pub fn active_clusters(&self, launch: Launch) -> Result<u32> {
+        let (shape, mut clusters): (Shape, _) = (launch.shape()?, 0);
+        if shape.cluster.is_none() {
+            return Err(Error::invalid("the launch has no clusters"));
+        }
+        // SAFETY: the handle is live, and the output and the configuration valid.
+        let ask = |config: &CUlaunchConfig| unsafe {
+            driver!(cuOccupancyMaxActiveClusters(&mut clusters, self.raw.0, config))
+        };
+        self.ctx.scope(|| shape.with_config(std::ptr::null_mut(), ask))?;
+        Ok(clusters as u32)
+    }
+}

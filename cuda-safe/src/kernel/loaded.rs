@@ -1,0 +1,213 @@
+//! Kernels of a module that was loaded at run time.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_void};
+use std::marker::PhantomData;
+use std::{fmt, ptr};
+
+use cuda_sys::driver::{
+    CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_NOT_FOUND, CUfunction, CUstream, cuFuncGetParamInfo,
+};
+
+use super::args::RawArg;
+use super::config::Shape;
+use super::submit::Target;
+use super::{Args, Function, LaunchWith, Module, Signature};
+use crate::error::{Code, Error, Result, check_status};
+use crate::raw::{Handle, driver};
+use crate::stream::Stream;
+use crate::track::Globals;
+
+/// A kernel whose parameters are the tuple `P`. It keeps its module loaded.
+pub struct Kernel<P> {
+    raw: Handle<CUfunction>,
+    name: Box<str>,
+    sizes: Box<[usize]>,
+    module: Module,
+    params: PhantomData<fn(P)>,
+}
+
+impl Module {
+    /// Looks a kernel up by its symbol, which is its plain name only if it is `extern "C"`.
+    ///
+    /// `P` reads like the C signature: `(*mut i32, i32)` for `(int *data, int n)`. It fails if the
+    /// kernel has another number of parameters, or one of another size.
+    #[doc(alias("cuModuleGetFunction", "hipModuleGetFunction"))]
+    #[track_caller]
+    pub fn kernel<P: Signature>(&self, name: &str) -> Result<Kernel<P>> {
+        let (raw, sizes) = self.look_up(name).map_err(|error| {
+            let absent = error.code() == Some(Code::Driver(CUDA_ERROR_NOT_FOUND));
+            match absent.then(|| self.kernel_names()) {
+                Some(Ok(names)) => {
+                    error.with_note(format!("the module's kernels are {names:?}")).in_kernel(name)
+                }
+                _ => error.in_kernel(name),
+            }
+        })?;
+        let kernel = Kernel {
+            raw: Handle(raw),
+            name: name.into(),
+            sizes,
+            module: self.clone(),
+            params: PhantomData,
+        };
+        if let Some(sizes) = P::SIZES {
+            kernel.check_sizes(sizes)?;
+        }
+        Ok(kernel)
+    }
+
+    /// The symbols of its kernels, sorted.
+    #[doc(alias = "cuModuleEnumerateFunctions")]
+    #[track_caller]
+    pub fn kernel_names(&self) -> Result<Vec<String>> {
+        // SAFETY: the module is live, the list as long as stated, and each name a C string.
+        self.context().scope(|| unsafe {
+            let (mut count, mut names) = (0, Vec::new());
+            driver!(cuModuleGetFunctionCount(&mut count, self.as_raw()))?;
+            let mut functions = vec![ptr::null_mut(); count as usize];
+            if count > 0 {
+                driver!(cuModuleEnumerateFunctions(functions.as_mut_ptr(), count, self.as_raw()))?;
+            }
+            for function in functions {
+                let mut name = ptr::null();
+                driver!(cuFuncGetName(&mut name, function))?;
+                names.push(CStr::from_ptr(name).to_string_lossy().into_owned());
+            }
+            names.sort();
+            Ok(names)
+        })
+    }
+
+    /// The kernel, and the sizes of its parameters.
+    #[track_caller]
+    fn look_up(&self, name: &str) -> Result<(CUfunction, Box<[usize]>)> {
+        self.context().scope(|| {
+            let symbol =
+                CString::new(name).map_err(|_| Error::invalid("the name contains a NUL"))?;
+            let mut raw = ptr::null_mut();
+            // SAFETY: the module is live, the name terminated and the output valid.
+            unsafe { driver!(cuModuleGetFunction(&mut raw, self.as_raw(), symbol.as_ptr()))? };
+
+            let mut sizes = Vec::new();
+            loop {
+                let (mut offset, mut size) = (0, 0);
+                // SAFETY: the function is live and both outputs are valid.
+                match unsafe { cuFuncGetParamInfo(raw, sizes.len(), &mut offset, &mut size) } {
+                    // The only sign that the last parameter has been passed.
+                    CUDA_ERROR_INVALID_VALUE => break,
+                    status => check_status(status, "cuFuncGetParamInfo")?,
+                }
+                sizes.push(size);
+            }
+            Ok((raw, sizes.into()))
+        })
+    }
+}
+
+impl<P> Kernel<P> {
+    /// Queues the kernel on `stream`, behind any work that its arguments would race.
+    ///
+    /// It fails if the launch is one that the GPU cannot run, or if the stream, the kernel and the
+    /// device buffers are not all of one context. A fault in the kernel is reported by a later call.
+    ///
+    /// # Safety
+    ///
+    /// - `P` must match the kernel's parameter types, of which only the sizes were checked.
+    /// - The kernel may touch only its arguments, its module's variables and what `launch` names,
+    ///   within their bounds. Of the rest it may write only what is passed as `*mut` or named by
+    ///   `writes`. It must not race itself.
+    /// - You must order, and keep alive, anything else that it reaches through a
+    ///   [`DevicePtr`](crate::DevicePtr).
+    #[doc(alias("cuLaunchKernel", "hipModuleLaunchKernel"))]
+    #[inline]
+    #[track_caller]
+    pub unsafe fn launch<'a>(
+        &self,
+        stream: &Stream,
+        launch: impl Into<LaunchWith<'a>>,
+        args: impl Args<P>,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { args.start(self, stream, &launch.into()) }
+    }
+
+    /// The name that it was looked up by.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The driver's handle, which is valid while the module is loaded.
+    pub fn as_raw(&self) -> CUfunction {
+        self.raw.0
+    }
+
+    /// Goes after the real arguments, where CUDA never looks, so that the module is tracked too.
+    #[inline]
+    pub(super) fn module_arg(&self) -> RawArg<'_> {
+        RawArg { value: ptr::null_mut(), size: 0, access: Some(self.module.access()) }
+    }
+
+    /// Its attributes, settings and occupancy.
+    pub fn function(&self) -> Function {
+        Function::new(self.module.context(), self.raw.0, Some(self.module.clone()))
+    }
+
+    #[track_caller]
+    pub(super) fn check_sizes(&self, given: &[usize]) -> Result<()> {
+        if *self.sizes == *given {
+            return Ok(());
+        }
+        let (own, count) = (&self.sizes, given.len());
+        let text = format!(
+            "its {} parameters have the sizes {own:?}, but the {count} asked for have {given:?}",
+            own.len()
+        );
+        Err(Error::invalid(text).in_kernel(&self.name))
+    }
+}
+
+impl<P> Target for Kernel<P> {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    #[inline]
+    fn globals(&self) -> (Globals, usize) {
+        (self.module.globals(), self.module.key())
+    }
+
+    fn function(&self, _: &Stream) -> Result<Function> {
+        Ok(self.function())
+    }
+
+    #[inline]
+    unsafe fn launch_plainly(
+        &self,
+        shape: &Shape,
+        stream: CUstream,
+        values: *mut *mut c_void,
+    ) -> Result<()> {
+        let ([gx, gy, gz], [bx, by, bz]) = (shape.grid, shape.block);
+        let (f, shared, extra) = (self.raw.0, shape.shared_bytes, ptr::null_mut());
+        // SAFETY: the handles are live, and the caller vouches for the kernel.
+        unsafe { driver!(cuLaunchKernel(f, gx, gy, gz, bx, by, bz, shared, stream, values, extra)) }
+    }
+}
+
+impl<P> Clone for Kernel<P> {
+    fn clone(&self) -> Self {
+        Self {
+            name: self.name.clone(),
+            sizes: self.sizes.clone(),
+            module: self.module.clone(),
+            ..*self
+        }
+    }
+}
+
+impl<P> fmt::Debug for Kernel<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Kernel({}{})", self.name, std::any::type_name::<P>())
+    }
+}

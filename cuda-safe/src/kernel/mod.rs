@@ -1,0 +1,22 @@
+//! Kernels: linking or loading them, compiling them at run time, and launching them.
+
+mod args;
+mod config;
+mod dynamic;
+mod function;
+mod limits;
+mod linked;
+mod loaded;
+mod module;
+#[cfg(feature = "nvrtc")]
+pub mod nvrtc;
+mod submit;
+
+pub(crate) use args::sealed::{Lower, Lowered};
+pub use args::{Arg, Args, Param, Signature, lower};
+pub use config::{Dim3, Launch, LaunchWith};
+pub use dynamic::{ArgList, Dynamic};
+pub use function::{CachePreference, Function, FunctionAttributes};
+pub use linked::LinkedFile;
+pub use loaded::Kernel;
+pub use module::{Module, Variable};

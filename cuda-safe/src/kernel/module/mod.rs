@@ -1,0 +1,140 @@
+//! Modules that are loaded at run time.
+#![allow(unsafe_code)]
+
+mod image;
+mod load;
+mod variable;
+
+use std::fmt;
+use std::sync::Arc;
+
+use cuda_sys::driver::CUmodule;
+
+pub use self::variable::Variable;
+use crate::context::Context;
+use crate::error::{Error, Result, close, report};
+use crate::raw::{Handle, Ownership, driver, is_forked_child};
+use crate::track::{Access, Globals, Tracked, Tracker, Variables, share};
+
+/// Compiled kernels, loaded into a context. A clone is the same module.
+///
+/// When the last clone and the last [`Kernel`](crate::Kernel) are dropped, it waits for the
+/// streams that ran its kernels and is unloaded.
+#[doc(alias("cuModuleUnload", "hipModuleUnload"))]
+#[derive(Clone)]
+pub struct Module(Arc<ModuleState>);
+
+struct ModuleState {
+    raw: Handle<CUmodule>,
+    tracker: Tracker,
+    globals: Globals,
+    ownership: Ownership,
+    ctx: Context,
+}
+
+impl Module {
+    #[track_caller]
+    fn wrap(ctx: &Context, raw: CUmodule, globals: Globals, ownership: Ownership) -> Result<Self> {
+        if raw.is_null() {
+            return Err(Error::invalid("the module handle is null"));
+        }
+        Ok(Self(share(ModuleState {
+            raw: Handle(raw),
+            tracker: Tracker::new(1),
+            globals,
+            ownership,
+            ctx: ctx.clone(),
+        })))
+    }
+
+    /// The context that it is loaded into.
+    pub fn context(&self) -> &Context {
+        &self.0.ctx
+    }
+
+    #[inline]
+    pub(crate) fn globals(&self) -> Globals {
+        self.0.globals
+    }
+
+    /// What its variables are ordered under.
+    #[inline]
+    pub(crate) fn key(&self) -> usize {
+        self.as_raw().addr()
+    }
+
+    /// A launch reads the module's code, which must stay loaded until the kernel has run.
+    #[inline]
+    pub(crate) fn access(&self) -> Access<'_> {
+        Access { end: 1, write: false, home: Some(&self.0.ctx), ..self.0.tracker.everything() }
+    }
+
+    /// The driver's handle, which is valid while this module lives.
+    pub fn as_raw(&self) -> CUmodule {
+        self.0.raw.0
+    }
+
+    /// Gives up ownership. The handle does not keep its context alive.
+    ///
+    /// Do not unload it while a clone, or a kernel of one, or a graph that runs that, is alive. The
+    /// last of those to go waits for the module's kernels.
+    #[track_caller]
+    pub fn into_raw(self) -> Result<CUmodule> {
+        let raw = self.as_raw();
+        self.0.ownership.disown();
+        close(self).map(|()| raw)
+    }
+
+    /// Takes ownership of a module. It is taken to have variables, so its kernels never overlap.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be a module of `ctx` that nobody else is running or will unload.
+    #[track_caller]
+    pub unsafe fn from_raw(ctx: &Context, raw: CUmodule) -> Result<Self> {
+        Self::wrap(ctx, raw, Globals::Mutable, Ownership::owned())
+    }
+
+    /// Uses a module that something else owns, and drops `owner` after the last kernel has run.
+    /// It is taken to have variables, so its kernels never overlap.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be a module of `ctx` that stays loaded until `owner` is dropped.
+    #[track_caller]
+    pub unsafe fn borrow_raw(
+        ctx: &Context,
+        raw: CUmodule,
+        owner: impl Send + Sync + 'static,
+    ) -> Result<Self> {
+        Self::wrap(ctx, raw, Globals::Mutable, Ownership::borrowed(owner))
+    }
+}
+
+impl Tracked for ModuleState {
+    fn tracker(&self) -> &Tracker {
+        &self.tracker
+    }
+}
+
+impl Drop for ModuleState {
+    fn drop(&mut self) {
+        if is_forked_child() {
+            return self.ownership.leak();
+        }
+        // Another wrapper of a borrowed module may still rely on the order of its variables.
+        if self.ownership.is_owned() {
+            Variables::forget(&self.ctx, self.raw.0.addr());
+        }
+        if self.ownership.may_free_after(self.tracker.everything().wait_on_host()) {
+            // SAFETY: we own the module, and none of its kernels is queued or running.
+            report(self.ctx.scope(|| unsafe { driver!(cuModuleUnload(self.raw.0)) }));
+        }
+    }
+}
+
+impl fmt::Debug for Module {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Module").field(&self.as_raw()).finish()
+    }
+}

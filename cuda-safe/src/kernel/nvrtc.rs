@@ -1,0 +1,260 @@
+//! Compiles CUDA C++ while the program runs. It needs the `nvrtc` feature.
+//!
+//! ```
+//! # cuda_sim::install_if_no_gpu();
+//! use cuda_safe::{Context, Module, nvrtc::Program};
+//!
+//! let ctx = Context::primary(0)?;
+//! let source = "template <typename T> __global__ void twice(T *x) { *x *= 2; }";
+//! let compiled = Program::new(source).instance("twice<float>").compile_ptx(ctx.device())?;
+//! let module = Module::from_image(&ctx, compiled.as_bytes())?;
+//! let twice = module.kernel::<(*mut f32,)>(compiled.symbol("twice<float>")?)?;
+//! # Ok::<(), cuda_safe::Error>(())
+//! ```
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_char};
+use std::panic::Location;
+use std::ptr;
+
+use cuda_sys::nvrtc::*;
+
+use crate::check;
+use crate::device::{Device, until_nul};
+use crate::error::{Error, Result, check_status};
+
+/// Source text, and how to compile it. The toolkit's headers can be included with no set-up.
+#[derive(Clone, Debug)]
+pub struct Program {
+    source: String,
+    headers: Vec<(String, String)>,
+    options: Vec<String>,
+    instances: Vec<String>,
+}
+
+/// PTX or a cubin.
+#[derive(Clone, Debug)]
+pub struct Compiled {
+    image: Vec<u8>,
+    log: String,
+    symbols: Vec<(String, String)>,
+}
+
+struct Session(nvrtcProgram);
+
+type SizeGetter = unsafe fn(nvrtcProgram, *mut usize) -> nvrtcResult;
+type Getter = unsafe fn(nvrtcProgram, *mut c_char) -> nvrtcResult;
+
+impl Program {
+    /// With default options.
+    #[doc(alias("nvrtcCreateProgram", "hiprtcCreateProgram"))]
+    pub fn new(source: impl Into<String>) -> Self {
+        Self {
+            source: source.into(),
+            headers: Vec::new(),
+            options: Vec::new(),
+            instances: Vec::new(),
+        }
+    }
+
+    /// Makes `#include "name"` find `text`.
+    #[must_use]
+    pub fn header(mut self, name: impl Into<String>, text: impl Into<String>) -> Self {
+        self.headers.push((name.into(), text.into()));
+        self
+    }
+
+    /// Defines a macro, with a value or with `None`. For a user's own text prefer a
+    /// [`header`](Self::header), since the compiler's messages then point into it.
+    #[must_use]
+    pub fn define<'a>(self, name: &str, value: impl Into<Option<&'a str>>) -> Self {
+        self.flag(format!("-D{name}={}", value.into().unwrap_or("1")))
+    }
+
+    /// Passes one argument to the compiler, such as `-Iinclude` or `--use_fast_math`.
+    #[must_use]
+    pub fn flag(mut self, flag: impl Into<String>) -> Self {
+        self.options.push(flag.into());
+        self
+    }
+
+    /// Asks for a kernel by its C++ name, such as `tile<float, 16>`. That makes the instance if it
+    /// is a template's, and lets [`Compiled::symbol`] give its mangled name.
+    #[doc(alias("nvrtcAddNameExpression", "hiprtcAddNameExpression"))]
+    #[must_use]
+    pub fn instance(mut self, name: impl Into<String>) -> Self {
+        self.instances.push(name.into());
+        self
+    }
+
+    /// Compiles to PTX, which runs on `device` and on later GPUs. On failure the error holds the
+    /// compiler's [log](Error::log).
+    #[doc(alias("nvrtcCompileProgram", "nvrtcGetPTX", "hiprtcCompileProgram"))]
+    #[track_caller]
+    pub fn compile_ptx(&self, device: Device) -> Result<Compiled> {
+        let caller = Location::caller();
+        let compiled = self.compile(device, "compute", nvrtcGetPTXSize, nvrtcGetPTX);
+        let mut compiled = compiled.map_err(|error| error.at(caller))?;
+        compiled.image.pop_if(|last| *last == 0);
+        if compiled.image.is_empty() {
+            return Err(Error::invalid("the flags give no PTX"));
+        }
+        Ok(compiled)
+    }
+
+    /// Compiles to machine code for `device`, which loads faster and on an older driver too.
+    #[doc(alias = "nvrtcGetCUBIN")]
+    #[track_caller]
+    pub fn compile_cubin(&self, device: Device) -> Result<Compiled> {
+        let caller = Location::caller();
+        match self.compile(device, "sm", nvrtcGetCUBINSize, nvrtcGetCUBIN) {
+            Ok(compiled) if compiled.image.is_empty() => {
+                Err(Error::invalid("the flags give no machine code; name an `sm_` architecture"))
+            }
+            outcome => outcome.map_err(|error| error.at(caller)),
+        }
+    }
+
+    fn compile(
+        &self,
+        device: Device,
+        form: &str,
+        size: SizeGetter,
+        get: Getter,
+    ) -> Result<Compiled> {
+        let mut options = self.options.clone();
+        if !options
+            .iter()
+            .any(|option| option.starts_with("-arch") || option.starts_with("--gpu-architecture"))
+        {
+            let number = architecture(device)?;
+            let capability = device.compute_capability()?;
+            if form == "sm" && number / 10 != capability.major() {
+                return Err(Error::invalid(format!(
+                    "this NVRTC has no machine code for compute capability {capability}; use `compile_ptx`"
+                )));
+            }
+            options.push(format!("-arch={form}_{number}"));
+        }
+        let folders = include_dir().into_iter().flat_map(|folder| [folder.join("cccl"), folder]);
+        options.extend(folders.map(|folder| format!("-I{}", folder.display())));
+
+        let (options, instances) = (Texts::new(&options)?, Texts::new(&self.instances)?);
+        let names = Texts::new(self.headers.iter().map(|(name, _)| name))?;
+        let texts = Texts::new(self.headers.iter().map(|(_, text)| text).chain([&self.source]))?;
+        let (headers, mut raw) = (names.pointers.len(), ptr::null_mut());
+        let (source, name) = (texts.pointers[headers], c"program.cu".as_ptr());
+        // SAFETY: every string is terminated, every list as long as stated, and the program live.
+        unsafe {
+            check!(nvrtcCreateProgram(
+                &mut raw,
+                source,
+                name,
+                headers as i32,
+                texts.pointers.as_ptr(),
+                names.pointers.as_ptr()
+            ))?;
+            let session = Session(raw);
+            instances
+                .pointers
+                .iter()
+                .try_for_each(|instance| check!(nvrtcAddNameExpression(raw, *instance)))?;
+            let outcome = check!(nvrtcCompileProgram(
+                raw,
+                options.pointers.len() as i32,
+                options.pointers.as_ptr()
+            ));
+            let log = until_nul(&session.fetch(nvrtcGetProgramLogSize, nvrtcGetProgramLog)?);
+            outcome.map_err(|error| error.with_log(&log))?;
+
+            let mut symbols = Vec::new();
+            for (instance, pointer) in self.instances.iter().zip(&instances.pointers) {
+                let mut lowered = ptr::null();
+                check!(nvrtcGetLoweredName(raw, *pointer, &mut lowered))?;
+                symbols.push((instance.clone(), CStr::from_ptr(lowered).to_string_lossy().into()));
+            }
+            Ok(Compiled { image: session.fetch(size, get)?, log, symbols })
+        }
+    }
+}
+
+/// The device's, or the newest below it that this NVRTC knows.
+fn architecture(device: Device) -> Result<u32> {
+    let capability = device.compute_capability()?;
+    let (own, mut count) = (capability.major() * 10 + capability.minor(), 0);
+    // SAFETY: the output is valid.
+    unsafe { check!(nvrtcGetNumSupportedArchs(&mut count))? };
+    let mut known = vec![0; count as usize];
+    // SAFETY: the list has the length just given.
+    unsafe { check!(nvrtcGetSupportedArchs(known.as_mut_ptr()))? };
+    Ok(known
+        .into_iter()
+        .map(|known| known as u32)
+        .filter(|known| *known <= own)
+        .max()
+        .unwrap_or(own))
+}
+
+/// C strings, without any byte-order mark.
+struct Texts {
+    pointers: Vec<*const c_char>,
+    _owned: Vec<CString>,
+}
+
+impl Texts {
+    fn new<'a>(texts: impl IntoIterator<Item = &'a String>) -> Result<Self> {
+        let owned = texts.into_iter().map(|text| CString::new(text.trim_start_matches('\u{feff}')));
+        let owned: Vec<CString> = owned
+            .collect::<Result<_, _>>()
+            .map_err(|_| Error::invalid("a source, name or option contains a NUL"))?;
+        Ok(Self { pointers: owned.iter().map(|text| text.as_ptr()).collect(), _owned: owned })
+    }
+}
+
+impl Session {
+    /// # Safety
+    ///
+    /// `size` must give the number of bytes that `get` writes.
+    unsafe fn fetch(&self, size: SizeGetter, get: Getter) -> Result<Vec<u8>> {
+        let mut len = 0;
+        // SAFETY: the program is live, and the caller's promise.
+        unsafe {
+            check_status(size(self.0, &mut len), "nvrtc")?;
+            let mut bytes = vec![0_u8; len];
+            check_status(get(self.0, bytes.as_mut_ptr().cast()), "nvrtc").map(|()| bytes)
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        // SAFETY: the session owns the program.
+        crate::error::report(unsafe { check!(nvrtcDestroyProgram(&mut self.0)) });
+    }
+}
+
+impl Compiled {
+    /// The image, for [`Module::from_image`](crate::Module::from_image). It can be stored in a file
+    /// and loaded by a later run, which then needs no compiler.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.image
+    }
+
+    /// The compiler's warnings.
+    #[doc(alias = "nvrtcGetProgramLog")]
+    pub fn log(&self) -> &str {
+        &self.log
+    }
+
+    /// The mangled name of a kernel that was asked for with [`Program::instance`].
+    #[doc(alias("nvrtcGetLoweredName", "hiprtcGetLoweredName"))]
+    #[track_caller]
+    pub fn symbol(&self, instance: &str) -> Result<&str> {
+        match self.symbols.iter().find(|(name, _)| name == instance) {
+            Some((_, symbol)) => Ok(symbol),
+            None => Err(Error::invalid(format!(
+                "`{instance}` was not asked for with `Program::instance`"
+            ))),
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! The path of every launch.
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::ptr;
+
+use cuda_sys::driver::*;
+use cuda_sys::runtime::cudaErrorInvalidConfiguration;
+use smallvec::SmallVec;
+
+use super::args::RawArg;
+use super::config::Shape;
+use super::limits::{self, Verdict};
+use super::{Function, LaunchWith};
+use crate::error::{Code, Error, Result};
+use crate::raw::driver;
+use crate::stream::Stream;
+use crate::track::{Capture, Globals, NodeParams, Variables};
+
+/// What differs between linked and loaded kernels.
+pub(super) trait Target {
+    fn name(&self) -> &str;
+
+    /// What it does to its module's variables, and the key that they are ordered under.
+    fn globals(&self) -> (Globals, usize);
+
+    fn function(&self, stream: &Stream) -> Result<Function>;
+
+    /// The code that it has, in words, unless that was checked when it was loaded.
+    fn contents(&self) -> Option<&str> {
+        None
+    }
+
+    /// Launches it with no clusters and no cooperation.
+    ///
+    /// # Safety
+    ///
+    /// As for [`LaunchWith::submit`].
+    unsafe fn launch_plainly(
+        &self,
+        shape: &Shape,
+        stream: CUstream,
+        values: *mut *mut c_void,
+    ) -> Result<()>;
+}
+
+impl LaunchWith<'_> {
+    /// Checks the shape, orders the stream, and launches.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Kernel::launch`](crate::Kernel::launch). `values`, or else `args`, must start with
+    /// one value for each parameter.
+    #[inline]
+    #[track_caller]
+    pub(super) unsafe fn submit<const N: usize>(
+        &self,
+        stream: &Stream,
+        kernel: &impl Target,
+        args: [RawArg<'_>; N],
+        values: Option<&mut [*mut c_void]>,
+    ) -> Result<()> {
+        let shape = self.launch.shape().map_err(|error| error.in_kernel(kernel.name()))?;
+        let accesses = args.map(|arg| arg.access);
+        if shape.grid.contains(&0) {
+            return stream.note_empty(accesses);
+        }
+        let (mut own_values, typed) = (args.map(|arg| arg.value), values.is_none());
+        let values = values.unwrap_or(&mut own_values).as_mut_ptr();
+        // SAFETY: the caller's promise.
+        let attempt = |raw| unsafe {
+            if shape.has_attributes() {
+                launch_with_attributes(&kernel.function(stream)?, &shape, raw, values)
+            } else {
+                kernel.launch_plainly(&shape, raw, values)
+            }
+        };
+        let launch = |raw| {
+            attempt(raw).or_else(|error| recover(error, kernel, stream, &shape, &|| attempt(raw)))
+        };
+        if kernel.globals().0 == Globals::None && stream.is_plain() {
+            return stream
+                .submit(accesses, &self.accesses, launch)
+                .map_err(|error| error.in_kernel(kernel.name()));
+        }
+        let args = (&args[..], typed);
+        // SAFETY: the caller's promise.
+        stream
+            .context()
+            .scope(|| unsafe { self.submit_slowly(stream, kernel, &shape, args, &launch) })
+            .map_err(|error| error.in_kernel(kernel.name()))
+    }
+
+    /// For a kernel whose module has variables, and for a thread that is capturing.
+    ///
+    /// # Safety
+    ///
+    /// As for [`submit`](Self::submit). If `typed`, the arguments' values must be in `args`.
+    #[inline(never)]
+    unsafe fn submit_slowly(
+        &self,
+        stream: &Stream,
+        kernel: &dyn Target,
+        shape: &Shape,
+        (args, typed): (&[RawArg<'_>], bool),
+        launch: &dyn Fn(CUstream) -> Result<()>,
+    ) -> Result<()> {
+        let (globals, key) = kernel.globals();
+        let variables =
+            (globals != Globals::None).then(|| Variables::of(stream.context(), key)).transpose()?;
+        let mut accesses: SmallVec<[_; 8]> = args.iter().filter_map(|arg| arg.access).collect();
+        accesses.extend_from_slice(&self.accesses);
+        accesses.extend(variables.as_ref().map(|all| all.access(globals == Globals::Mutable)));
+        if let Some(recorder) = stream.recorder() {
+            // A launch that the driver refuses may spoil the capture, so the limits are checked first.
+            let function = kernel.function(stream)?;
+            limits::check(&function, shape)?;
+            let arguments = args.iter().map(|arg| (arg.value, arg.size));
+            // SAFETY: each argument points to a value of its size.
+            let describe =
+                || unsafe { NodeParams::kernel(shape.node_params(function.as_raw()), arguments) };
+            if typed
+                && !shape.has_attributes()
+                && Capture::of(&recorder).record_as_node(&accesses, describe)?
+            {
+                return Ok(());
+            }
+        }
+        stream.submit([], &accesses, launch)
+    }
+}
+
+/// # Safety
+///
+/// As for [`LaunchWith::submit`].
+unsafe fn launch_with_attributes(
+    function: &Function,
+    shape: &Shape,
+    stream: CUstream,
+    values: *mut *mut c_void,
+) -> Result<()> {
+    // SAFETY: the handles are live, and the caller vouches for the kernel.
+    shape.with_config(stream, |config| unsafe {
+        driver!(cuLaunchKernelEx(config, function.as_raw(), values, ptr::null_mut()))
+    })
+}
+
+/// Explains a launch that was refused, or tries it again once its kernel is allowed more shared memory.
+#[cold]
+fn recover(
+    error: Error,
+    kernel: &dyn Target,
+    stream: &Stream,
+    shape: &Shape,
+    attempt: &dyn Fn() -> Result<()>,
+) -> Result<()> {
+    const INVALID_CONFIGURATION: CUresult = CUresult(cudaErrorInvalidConfiguration.0 as _);
+    let code = error.code().and_then(Code::as_driver);
+    let over_a_limit = matches!(
+        code,
+        Some(
+            CUDA_ERROR_INVALID_VALUE
+                | INVALID_CONFIGURATION
+                | CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES
+                | CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE
+                | CUDA_ERROR_NOT_SUPPORTED
+                | CUDA_ERROR_INVALID_CLUSTER_SIZE
+        )
+    );
+    if over_a_limit {
+        match kernel.function(stream).and_then(|function| limits::examine(&function, shape)) {
+            Ok(Verdict::TryAgain) => return attempt(),
+            Ok(Verdict::Broke(limit)) => return Err(error.with_note(limit)),
+            Ok(Verdict::Unknown) | Err(_) => {}
+        }
+    } else if let (
+        Some(CUDA_ERROR_NO_BINARY_FOR_GPU | CUDA_ERROR_UNSUPPORTED_PTX_VERSION),
+        Some(contents),
+    ) = (code, kernel.contents())
+    {
+        return Err(stream.context().with_mismatch(error, contents));
+    }
+    Err(error)
+}

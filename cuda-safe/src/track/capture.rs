@@ -1,0 +1,373 @@
+//! Ordering inside a capture, where uses go into a resource set and the trackers are left alone.
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::{mem, ptr};
+
+use cuda_sys::driver::*;
+
+use super::uses::{Stamp, Uses};
+use super::{Access, KeepAlive, NodeParams, ResourceSet};
+use crate::context::{Activity, Context};
+use crate::error::{Error, ErrorKind, Result, report};
+use crate::quirks::CapturedEvents;
+use crate::raw::{Handle, Mutex, Ownership, checked_lock, driver, lock, rank};
+use crate::stream::{CaptureFrame, LiveWork, Recording, Stream, capture_frames, live_work};
+
+/// How many captures have begun.
+static CAPTURES: AtomicU64 = AtomicU64::new(0);
+
+/// What the streams of one capture share.
+pub(crate) struct Capture {
+    ctx: Context,
+    origin: Handle<CUstream>,
+    /// Memory with a smaller [`birth`](super::Tracker::birth) is older than the capture.
+    number: u64,
+    /// For work that is done now and not recorded: allocating, and taking snapshots.
+    live: OnceLock<Stream>,
+    /// Whether the driver has been asked to capture.
+    begun: AtomicBool,
+    /// `None` once it has ended. Whatever is recorded holds this lock.
+    open: Mutex<rank::Capture, Option<Open>>,
+}
+
+#[derive(Default)]
+struct Open {
+    resources: ResourceSet,
+    /// The only work so far, while the driver is not capturing.
+    only_node: Option<NodeParams>,
+    /// Present while the driver is capturing.
+    activity: Option<Activity>,
+    /// The streams besides the origin.
+    branches: Vec<Stream>,
+    /// What the branches have done to each allocation since the first fork. Earlier work comes before
+    /// them all. An event follows each use: that costs nothing at replay, and leaves the graph no
+    /// dependency that it does not need.
+    uses: HashMap<usize, Uses<Point>>,
+    events: CapturedEvents,
+    /// Why the graph would lack work, or some of its order.
+    spoiled: Option<Error>,
+}
+
+/// The end of one operation on one branch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Point {
+    branch: u64,
+    event: Handle<CUevent>,
+}
+
+impl Stamp for Point {
+    fn stream(&self) -> u64 {
+        self.branch
+    }
+}
+
+/// The outcome of a capture.
+pub(crate) enum Recorded {
+    /// The driver's graph, which the caller now owns.
+    Graph(CUgraph),
+    Node(NodeParams),
+}
+
+fn refused(text: &'static str) -> Error {
+    Error::refused(ErrorKind::Capture, text)
+}
+
+fn uses_of(accesses: &[Access<'_>]) -> impl Iterator<Item = (usize, Range<usize>, bool)> + Clone {
+    accesses.iter().map(|access| (access.tracker.key(), access.recorded_range(), access.write))
+}
+
+impl Capture {
+    pub(super) fn count() -> u64 {
+        CAPTURES.load(Ordering::Relaxed)
+    }
+
+    /// Returns the origin of a new capture on this raw stream, which must be live and take no other
+    /// work. The driver starts capturing only when it has to, or at [`start`](Self::start).
+    pub(crate) fn open(ctx: &Context, stream: (CUstream, Ownership)) -> Stream {
+        let (number, (live, begun)) =
+            (CAPTURES.fetch_add(1, Ordering::Relaxed) + 1, Default::default());
+        let (origin, open) = (Handle(stream.0), Mutex::new(Some(Open::default())));
+        let capture = Self { ctx: ctx.clone(), origin, number, live, begun, open };
+        Stream::wrap_recording(ctx, stream, Arc::new(capture))
+    }
+
+    /// The capture of a recording stream.
+    pub(crate) fn of(recorder: &Stream) -> &Self {
+        let recording = recorder.recording().map(|recording| &**recording as &dyn Any);
+        recording.and_then(|recording| recording.downcast_ref()).expect("the stream is recording")
+    }
+
+    /// The stream for work that serves the capture, and runs at once.
+    pub(crate) fn live_stream(&self) -> Result<&Stream> {
+        let stream = self.live.get().cloned().map_or_else(|| self.ctx.new_stream(), Ok)?;
+        Ok(self.live.get_or_init(|| stream))
+    }
+
+    fn with_open<R>(&self, f: impl FnOnce(&mut Open) -> Result<R>) -> Result<R> {
+        let ended = || refused("the stream belongs to a capture that has ended");
+        f(checked_lock(&self.open)?.as_mut().ok_or_else(ended)?)
+    }
+
+    /// As [`with_open`](Self::with_open), once the driver is capturing.
+    fn with_driver<R>(&self, f: impl FnOnce(&mut Open) -> Result<R>) -> Result<R> {
+        self.with_open(|open| {
+            if !self.begun.load(Ordering::Acquire) {
+                let begun = self.begin_in_driver(open);
+                self.begun.store(true, Ordering::Release);
+                begun.inspect_err(|_| open.spoil())?;
+            }
+            if open.activity.is_none() {
+                return Err(refused("the driver could not begin the capture"));
+            }
+            f(open)
+        })
+    }
+
+    fn begin_in_driver(&self, open: &mut Open) -> Result<()> {
+        let (activity, raw) = (Activity::capture(self.ctx.as_raw())?, self.origin.0);
+        // SAFETY: the stream is live and the capture's alone, and the node was checked when it was held.
+        self.ctx.scope(|| unsafe {
+            driver!(cuStreamBeginCapture(raw, CU_STREAM_CAPTURE_MODE_RELAXED))?;
+            open.activity = Some(activity);
+            open.only_node.take().map_or(Ok(()), |node| node.queue(raw))
+        })
+    }
+
+    /// Has the driver start capturing.
+    pub(crate) fn start(&self) -> Result<()> {
+        self.with_driver(|_| Ok(()))
+    }
+
+    /// [`Stream::submit`], for one of its streams.
+    pub(super) fn record(
+        &self,
+        branch: &Stream,
+        accesses: &[Access<'_>],
+        work: &mut dyn FnMut(CUstream) -> Result<()>,
+    ) -> Result<()> {
+        self.with_driver(|open| {
+            open.add(&self.ctx, accesses)?;
+            open.in_order(branch, uses_of(accesses), work)
+        })
+    }
+
+    /// Keeps a description of the work in place of recording it, and says whether it could. It can
+    /// if that is the capture's first work, and the driver has not started capturing.
+    pub(crate) fn record_as_node(
+        &self,
+        accesses: &[Access<'_>],
+        describe: impl FnOnce() -> NodeParams,
+    ) -> Result<bool> {
+        if self.begun.load(Ordering::Acquire) {
+            return Ok(false);
+        }
+        self.with_open(|open| {
+            let first = open.only_node.is_none() && !self.begun.load(Ordering::Acquire);
+            if first {
+                open.add(&self.ctx, accesses)?;
+                open.only_node = Some(describe());
+            }
+            Ok(first)
+        })
+    }
+
+    /// [`Stream::submit_foreign`], for one of its streams.
+    pub(super) fn record_foreign(
+        &self,
+        branch: &Stream,
+        accesses: &[Access<'_>],
+        work: &mut dyn FnMut(CUstream) -> Result<()>,
+    ) -> Result<()> {
+        self.record(branch, accesses, &mut |_| Ok(()))?;
+        let outcome = work(branch.as_raw());
+        self.with_driver(|open| {
+            // Anything in its way now was recorded, on another branch, while the closure ran.
+            if !open.conflicts(branch, uses_of(accesses)).is_empty() {
+                open.spoil();
+            }
+            open.in_order(branch, uses_of(accesses), &mut |_| Ok(()))
+        })?;
+        outcome
+    }
+
+    /// Records a graph, which uses `resources`, as a child.
+    pub(crate) fn record_child(
+        &self,
+        branch: &Stream,
+        resources: &ResourceSet,
+        work: &mut dyn FnMut(CUstream) -> Result<()>,
+    ) -> Result<()> {
+        resources.check_memory()?;
+        self.with_driver(|open| {
+            open.resources.extend(resources);
+            open.in_order(branch, resources.uses(), work)
+        })
+    }
+
+    /// Notes an access that needs no work, such as the fill of an empty buffer that can grow.
+    pub(crate) fn note(&self, accesses: &[Access<'_>]) -> Result<()> {
+        self.with_open(|open| open.add(&self.ctx, accesses))
+    }
+
+    /// Has the graph keep `value` alive.
+    pub(crate) fn keep(&self, value: KeepAlive) -> Result<()> {
+        self.with_open(|open| {
+            open.resources.keep_alive.push(value);
+            Ok(())
+        })
+    }
+
+    /// Returns an event that stands for the work so far on `branch`, until the capture ends.
+    pub(super) fn record_event(&self, branch: &Stream) -> Result<Handle<CUevent>> {
+        self.with_driver(|open| open.events.record(branch.as_raw()))
+    }
+
+    /// Adds a branch that starts after the work so far on `from`.
+    pub(super) fn fork(&self, from: &Stream) -> Result<Stream> {
+        let recording = Arc::clone(from.recording().expect("the stream is recording"));
+        let branch = Stream::wrap_recording(&self.ctx, self.ctx.take_spare_stream()?, recording);
+        self.with_driver(|open| {
+            open.join(from.as_raw(), branch.as_raw())?;
+            open.branches.push(branch.clone());
+            Ok(())
+        })?;
+        Ok(branch)
+    }
+
+    /// Ends the capture, after which its streams refuse all work. It must be called once.
+    pub(crate) fn finish(&self) -> Result<(Recorded, ResourceSet)> {
+        let mut open = checked_lock(&self.open)?.take().expect("a capture ends once");
+        let (raw, mut graph) = (self.origin.0, ptr::null_mut());
+        if !self.begun.swap(true, Ordering::AcqRel) {
+            if let Some(node) = open.only_node.take() {
+                return Ok((Recorded::Node(node), open.resources));
+            }
+            self.begin_in_driver(&mut open)?;
+        }
+        let branches = mem::take(&mut open.branches);
+        let join = |branch: &Stream| self.ctx.scope(|| open.join(branch.as_raw(), raw));
+        let joined = branches.iter().map(join).fold(Ok(()), Result::and);
+        if open.activity.is_some() {
+            // SAFETY: the stream is live and the output valid. It needs no current context.
+            let ended = unsafe { driver!(cuStreamEndCapture(raw, &mut graph)) };
+            open.events.destroy(&self.ctx);
+            ended?;
+        }
+        if let Err(error) = joined.and(open.spoiled.map_or(Ok(()), Err)) {
+            if !graph.is_null() {
+                // SAFETY: nothing else has the graph.
+                report(unsafe { driver!(cuGraphDestroy(graph)) });
+            }
+            return Err(error);
+        }
+        Ok((Recorded::Graph(graph), open.resources))
+    }
+
+    /// Fails if live work with these accesses belongs in a capture that this thread is inside.
+    pub(super) fn check_unrecorded(accesses: &[Access<'_>]) -> Result<()> {
+        let is_old = |access: &Access<'_>| {
+            let began_later =
+                |frame: &CaptureFrame| access.tracker.birth < Self::of(&frame.origin).number;
+            access.write && capture_frames().iter().any(began_later)
+        };
+        match live_work() {
+            LiveWork::Allowed => Ok(()),
+            LiveWork::Transfer if !accesses.iter().any(is_old) => Self::check_conflicts(accesses),
+            _ => Err(refused(
+                "this thread is capturing, but the stream is not being recorded, so no replay would \
+                 have this work; record the stream with `Stream::capture`, or run the work once in \
+                 `cuda_safe::outside_capture`",
+            )),
+        }
+    }
+
+    /// Fails if these accesses, made now, should have come after work that this thread has recorded.
+    pub(super) fn check_conflicts(accesses: &[Access<'_>]) -> Result<()> {
+        let conflicts = |frame: &CaptureFrame| {
+            let open = lock(&Self::of(&frame.origin).open);
+            open.iter().any(|open| accesses.iter().any(|a| open.resources.conflicts_with(a)))
+        };
+        if capture_frames().iter().any(conflicts) {
+            return Err(refused(
+                "this would wait for work that has only been recorded, and a wait cannot be captured; \
+                 use the memory after a replay, or as it is now in `cuda_safe::outside_capture`",
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Recording for Capture {
+    fn begin(&self) {
+        if !self.begun.load(Ordering::Acquire) {
+            // A failure spoils the capture, and is reported at its end.
+            _ = self.start();
+        }
+    }
+}
+
+impl Open {
+    fn spoil(&mut self) {
+        self.spoiled = Some(refused("an earlier failure has spoiled the capture"));
+    }
+
+    fn add(&mut self, ctx: &Context, accesses: &[Access<'_>]) -> Result<()> {
+        accesses.iter().try_for_each(|a| a.check_reach(ctx).and_then(|()| a.check_protection()))?;
+        accesses.iter().try_for_each(|access| self.resources.add(access))
+    }
+
+    /// Makes `to` wait for the work so far on `from`.
+    fn join(&mut self, from: CUstream, to: CUstream) -> Result<()> {
+        let event = self.events.record(from)?;
+        // SAFETY: both handles are live.
+        unsafe { driver!(cuStreamWaitEvent(to, event.0, 0)) }
+    }
+
+    /// The points on other branches that these uses must follow.
+    fn conflicts(
+        &self,
+        branch: &Stream,
+        uses: impl Iterator<Item = (usize, Range<usize>, bool)>,
+    ) -> Vec<Point> {
+        let mut points = Vec::new();
+        for (key, range, write) in uses {
+            let Some(earlier) = self.uses.get(&key) else { continue };
+            let Ok(()) = earlier.conflicts(Some(branch.queue().id), &range, write, |point| {
+                points.push(*point);
+                Ok::<_, std::convert::Infallible>(())
+            });
+        }
+        points.dedup();
+        points
+    }
+
+    /// Records `work` on `branch`, after whatever the other branches do that it would race.
+    fn in_order(
+        &mut self,
+        branch: &Stream,
+        uses: impl Iterator<Item = (usize, Range<usize>, bool)> + Clone,
+        work: &mut dyn FnMut(CUstream) -> Result<()>,
+    ) -> Result<()> {
+        let raw = branch.as_raw();
+        if self.branches.is_empty() || uses.clone().next().is_none() {
+            return work(raw);
+        }
+        for point in self.conflicts(branch, uses.clone()) {
+            // SAFETY: both handles are live.
+            unsafe { driver!(cuStreamWaitEvent(raw, point.event.0, 0))? };
+        }
+        // Even work that fails may have been recorded in part.
+        let outcome = work(raw);
+        let event = self.events.record(raw).inspect_err(|_| self.spoil())?;
+        let point = Point { branch: branch.queue().id, event };
+        uses.for_each(|(key, range, write)| {
+            self.uses.entry(key).or_default().add(&point, range, write)
+        });
+        outcome
+    }
+}

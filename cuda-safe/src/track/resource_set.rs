@@ -1,0 +1,149 @@
+//! All that some recorded work uses. It is kept alive here, and ordered anew at each replay.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use smallvec::SmallVec;
+
+use super::{Access, Length, Purpose, Ranges, Request, Stop, Tracked};
+use crate::error::{Error, ErrorKind, Result};
+use crate::stream::{LockedQueue, Stream};
+
+/// Something that is not tracked, and must live until the work has run.
+pub(crate) type KeepAlive = Arc<dyn Any + Send + Sync>;
+
+#[derive(Default)]
+pub(crate) struct ResourceSet {
+    /// By the key of the tracker.
+    items: BTreeMap<usize, Item>,
+    pub(crate) keep_alive: Vec<KeepAlive>,
+    /// The id of the last segment that all of it was noted in. It plays the part of a tracker's
+    /// `fast_owner`.
+    noted_in: AtomicU64,
+}
+
+struct Item {
+    owner: Arc<dyn Tracked>,
+    /// Whether each range is written. One that ends at `usize::MAX` follows a buffer's length.
+    ranges: Ranges<bool>,
+    /// The end of the last byte that was recorded.
+    end: usize,
+    /// The least and the greatest size, of a buffer that grows, that was built into the work.
+    lengths: Option<[usize; 2]>,
+}
+
+impl Item {
+    fn require_lengths(&mut self, [least, most]: [usize; 2]) {
+        let known = self.lengths.get_or_insert([least, most]);
+        *known = [known[0].min(least), known[1].max(most)];
+    }
+}
+
+impl ResourceSet {
+    fn item(&mut self, key: usize, owner: impl FnOnce() -> Arc<dyn Tracked>) -> &mut Item {
+        *self.noted_in.get_mut() = 0;
+        let new = || Item { owner: owner(), ranges: Ranges::default(), end: 0, lengths: None };
+        self.items.entry(key).or_insert_with(new)
+    }
+
+    pub(super) fn add(&mut self, access: &Access<'_>) -> Result<()> {
+        let known = self.items.contains_key(&access.tracker.key());
+        if !known && access.tracker.owner().is_borrowed() {
+            let text = "a slice that is mapped in place cannot be captured";
+            return Err(Error::refused(ErrorKind::Capture, text));
+        }
+        let item = self.item(access.tracker.key(), || access.tracker.owner());
+        item.ranges.add_use(access.recorded_range(), access.write);
+        item.end = item.end.max(access.end);
+        if let (Length::Recorded, Some(length)) = (access.length, access.tracker.length()) {
+            item.require_lengths([length; 2]);
+        }
+        self.keep_alive.extend(access.through.cloned());
+        Ok(())
+    }
+
+    pub(crate) fn extend(&mut self, other: &Self) {
+        for (key, theirs) in &other.items {
+            let item = self.item(*key, || Arc::clone(&theirs.owner));
+            theirs
+                .ranges
+                .iter()
+                .for_each(|(range, write)| item.ranges.add_use(range.clone(), *write));
+            item.end = item.end.max(theirs.end);
+            theirs.lengths.into_iter().for_each(|lengths| item.require_lengths(lengths));
+        }
+        self.keep_alive.extend_from_slice(&other.keep_alive);
+    }
+
+    /// The key of each tracker, with each range that may ever be used and whether it is written.
+    pub(crate) fn uses(&self) -> impl Iterator<Item = (usize, Range<usize>, bool)> + Clone {
+        self.items.iter().flat_map(|(key, item)| {
+            let uses = item.ranges.iter().map(|(range, write)| (*key, range.clone(), *write));
+            uses.collect::<SmallVec<[_; 2]>>()
+        })
+    }
+
+    /// Whether `access` would race this work.
+    pub(super) fn conflicts_with(&self, access: &Access<'_>) -> bool {
+        let item = self.items.get(&access.tracker.key());
+        item.is_some_and(|item| item.ranges.conflicts(&access.range(), access.write))
+    }
+
+    /// What a replay would use now. It fails if a buffer has a length that the work does not suit.
+    fn accesses(&self) -> Result<Vec<Access<'_>>> {
+        let mut accesses = Vec::with_capacity(self.items.len());
+        for item in self.items.values() {
+            let (all, length) = (item.owner.tracker().everything(), item.owner.tracker().length());
+            let recorded = item.lengths.into_iter().flatten().find(|then| Some(*then) != length);
+            if let (Some(then), Some(now)) = (recorded, length) {
+                return Err(Error::refused(
+                    ErrorKind::Inaccessible,
+                    format!(
+                        "the graph was captured when a `Growable` had {then} bytes, and it now has {now}; \
+                     capture again, or give the graph a slice with a fixed end. A kernel that reads the \
+                     length from memory can take `device_ptr()`, with the buffer named in \
+                     `Launch::reads` or `writes`"
+                    ),
+                ));
+            }
+            let end = length.unwrap_or(0).max(item.end);
+            accesses.extend(item.ranges.iter().map(|(range, write)| Access {
+                start: range.start,
+                end: range.end.min(end),
+                write: *write,
+                ..all
+            }));
+        }
+        Ok(accesses)
+    }
+
+    /// Fails unless all of its memory is there at present. Queueing checks that again.
+    pub(crate) fn check_memory(&self) -> Result<()> {
+        self.accesses()?.iter().try_for_each(Access::check_protection)
+    }
+
+    /// As [`Stream::submit_live`], for `launch` that runs the recorded work on `stream`.
+    pub(crate) fn submit<R>(
+        &self,
+        stream: &Stream,
+        mut launch: impl FnMut(&mut LockedQueue<'_>) -> Result<R, Stop>,
+    ) -> Result<R> {
+        stream.check_live_work(&[])?;
+        stream.queue().retry(|queue| {
+            if self.noted_in.load(Ordering::Relaxed) == queue.segment().id {
+                return launch(queue);
+            }
+            let accesses = &self.accesses()?;
+            Request { accesses, purpose: Purpose::Replay, foreign_call: None }.run(queue, |queue| {
+                // A buffer can grow without closing the segments that use it.
+                if self.items.values().all(|item| item.owner.tracker().length().is_none()) {
+                    self.noted_in.store(queue.segment().id, Ordering::Relaxed);
+                }
+                launch(queue)
+            })
+        })
+    }
+}

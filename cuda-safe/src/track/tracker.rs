@@ -1,0 +1,290 @@
+//! The ordering state of one allocation, and the slow path's work on it.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::ptr;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
+
+use super::uses::{Stamp, Uses};
+use super::{
+    Access, Capture, DeferredUses, Protections, Purpose, Request, Stop, close_or_stop, overlap,
+};
+use crate::error::{Error, ErrorKind};
+use crate::raw::{Mutex, MutexGuard, lock, rank};
+use crate::stream::{Lifetime, LockedQueue, Segment};
+
+/// How many uses in a row must need no wait before events stop following each one.
+const FIRST_PATIENCE: u32 = 16;
+
+/// Up to this many entries, finished work is left in a tracker.
+const FEW_ENTRIES: usize = 64;
+
+/// An allocation or a module, as a graph holds it.
+pub(crate) trait Tracked: Send + Sync {
+    fn tracker(&self) -> &Tracker;
+
+    /// Whether holding it fails to keep its memory alive.
+    fn is_borrowed(&self) -> bool {
+        false
+    }
+}
+
+/// Shares `value`, and lets an access to it lead back to it.
+pub(crate) fn share<T: Tracked + 'static>(value: T) -> Arc<T> {
+    let shared = Arc::new(value);
+    _ = shared.tracker().owner.set(Arc::<T>::downgrade(&shared));
+    shared
+}
+
+pub(crate) struct Tracker {
+    /// The id of the segment that last used all of it, doubled, plus one if that wrote it.
+    fast_owner: AtomicU64,
+    pub(super) bytes: usize,
+    /// The present size, of a buffer that grows.
+    length: Option<AtomicUsize>,
+    /// Whether its uses keep the order of their calls even behind a wait on a flag.
+    pub(crate) strict: bool,
+    /// How many captures had begun when it was made.
+    pub(super) birth: u64,
+    owner: OnceLock<Weak<dyn Tracked>>,
+    state: Mutex<rank::Tracker, TrackerState>,
+}
+
+#[derive(Default)]
+pub(crate) struct TrackerState {
+    pub(crate) uses: Uses<Arc<Segment>>,
+    /// Absent unless flags are involved.
+    pub(crate) deferred: Option<Box<DeferredUses>>,
+    /// Absent if all of it can always be used.
+    pub(super) protections: Option<Box<Protections>>,
+    pub(super) borrows: Vec<Borrow>,
+    /// The id of the queue of the last use.
+    pub(super) last_queue: u64,
+    hand_overs: HandOvers,
+    written_in_part: bool,
+    /// How many entries were left when finished work was last forgotten.
+    entries_kept: usize,
+}
+
+/// Bytes that are in use by the host, or by a `foreign` closure that is still running.
+pub(super) struct Borrow {
+    pub(super) range: Range<usize>,
+    pub(super) write: bool,
+    pub(super) by_host: bool,
+    pub(super) lifetime: Arc<Lifetime>,
+}
+
+/// Notices an allocation that is being passed back and forth.
+#[derive(Default)]
+struct HandOvers {
+    /// While this is above zero, each use closes its segment at once.
+    eager: u32,
+    /// It doubles each time that the passing starts again.
+    patience: u32,
+    /// The id of the segment that it was last taken from.
+    last: u64,
+}
+
+impl Stamp for Arc<Segment> {
+    #[inline]
+    fn stream(&self) -> u64 {
+        self.queue.id
+    }
+}
+
+impl Tracker {
+    pub(crate) fn new(bytes: usize) -> Self {
+        let (fast_owner, owner, state) = Default::default();
+        Self {
+            fast_owner,
+            bytes,
+            length: None,
+            strict: false,
+            birth: Capture::count(),
+            owner,
+            state,
+        }
+    }
+
+    /// For a resource whose uses keep the order of their calls even behind a wait on a flag.
+    pub(crate) fn strict(bytes: usize) -> Self {
+        Self { strict: true, ..Self::new(bytes) }
+    }
+
+    /// For memory of which nothing can be used until its protection is changed.
+    pub(crate) fn with_protections(bytes: usize, protections: Protections) -> Self {
+        let mut tracker =
+            Self { length: protections.grows.then(AtomicUsize::default), ..Self::new(bytes) };
+        tracker.state.get_mut().protections = Some(Box::new(protections));
+        tracker
+    }
+
+    /// For memory whose allocation, or other earlier work, is in the open segment of `queue`.
+    pub(crate) fn written_by(queue: &LockedQueue<'_>, bytes: usize) -> Self {
+        let (mut tracker, segment) = (Self::new(bytes), queue.segment());
+        let state = tracker.state.get_mut();
+        state.last_queue = queue.queue.id;
+        if queue.blocker.is_some() {
+            state.deferred.get_or_insert_default().add(segment, 0..bytes, true, true);
+        } else {
+            state.uses.add(segment, 0..bytes, true);
+            *tracker.fast_owner.get_mut() = segment.id << 1 | 1;
+        }
+        tracker
+    }
+
+    /// The allocation or module, which must have been [shared](share) and be borrowed by the caller.
+    pub(crate) fn owner(&self) -> Arc<dyn Tracked> {
+        self.owner.get().and_then(Weak::upgrade).expect("whatever is captured has been shared")
+    }
+
+    /// Identifies it while it lives.
+    pub(crate) fn key(&self) -> usize {
+        ptr::from_ref(self).addr()
+    }
+
+    /// Its present size, if that is one that changes.
+    #[inline]
+    pub(crate) fn length(&self) -> Option<usize> {
+        self.length.as_ref().map(|length| length.load(Ordering::Acquire))
+    }
+
+    pub(crate) fn set_length(&self, bytes: usize) {
+        self.length.iter().for_each(|length| length.store(bytes, Ordering::Release));
+    }
+
+    #[cfg_attr(debug_assertions, track_caller)]
+    pub(crate) fn lock(&self) -> MutexGuard<'_, TrackerState> {
+        lock(&self.state)
+    }
+}
+
+impl Access<'_> {
+    /// Whether it only repeats a use in `segment`, which the caller keeps open by its queue's lock.
+    #[inline]
+    pub(super) fn repeats_use_in(&self, segment: u64) -> bool {
+        // The queue's lock orders this after the store that it looks for.
+        let owner = self.tracker.fast_owner.load(Ordering::Relaxed);
+        match self.write {
+            true => owner == segment << 1 | 1 && self.end - self.start == self.tracker.bytes,
+            false => owner >> 1 == segment,
+        }
+    }
+}
+
+impl TrackerState {
+    /// Makes `queue` wait for the uses that `access` would race, once the access is seen to be
+    /// allowed. Returns whether the segment should be closed straight after the operation.
+    pub(crate) fn wait_for_conflicts(
+        &mut self,
+        queue: &mut LockedQueue<'_>,
+        access: &Access<'_>,
+        request: &Request<'_>,
+    ) -> Result<bool, Stop> {
+        let (range, write) = (access.range(), access.write);
+        if request.purpose != Purpose::TakeOver {
+            self.check_protection(access)?;
+        }
+        self.check_borrows(access, request)?;
+        // A fence before the first write to a part lets other streams take the other parts.
+        if write
+            && !self.written_in_part
+            && range.len() < access.tracker.bytes
+            && self.uses.has_wider_write(queue.segment(), &range)
+        {
+            self.written_in_part = true;
+            if queue.queue.ctx.live_streams.load(Ordering::Relaxed) > 1 {
+                queue.close_segment()?;
+                return Err(Stop::Restart);
+            }
+        }
+        let mut latest = 0;
+        self.uses.conflicts(
+            Some(queue.queue.id),
+            &range,
+            write,
+            |earlier| -> Result<(), Stop> {
+                latest = latest.max(earlier.id);
+                close_or_stop(earlier)?;
+                Ok(queue.wait_for(earlier)?)
+            },
+        )?;
+        if latest == 0 || latest == self.hand_overs.last {
+            self.hand_overs.eager = self.hand_overs.eager.saturating_sub(1);
+        } else if write {
+            self.note_hand_over(latest);
+        }
+        if let Some(call) = request.foreign_call {
+            self.borrows.push(Borrow { range, write, by_host: false, lifetime: Arc::clone(call) });
+        }
+        self.last_queue = queue.queue.id;
+        let crowded = self.uses.len() > FEW_ENTRIES.max(2 * self.entries_kept);
+        if crowded {
+            self.forget_finished();
+        }
+        Ok(crowded || self.hand_overs.eager > 0)
+    }
+
+    /// Notes a use in the open segment of `queue`, which has waited for its conflicts.
+    pub(crate) fn note(&mut self, queue: &LockedQueue<'_>, access: &Access<'_>) {
+        let (segment, tracker) = (queue.segment(), access.tracker);
+        if !self.uses.has(segment, &access.range(), access.write) {
+            self.uses.add(segment, access.range(), access.write);
+        }
+        if access.end - access.start == tracker.bytes && !access.repeats_use_in(segment.id) {
+            tracker.fast_owner.store(segment.id << 1 | u64::from(access.write), Ordering::Relaxed);
+        }
+    }
+
+    /// The borrows that `access` would race.
+    pub(super) fn borrows_against(&mut self, access: &Access<'_>) -> impl Iterator<Item = &Borrow> {
+        self.borrows.retain(|borrow| !borrow.lifetime.has_ended());
+        let (range, write) = (access.range(), access.write);
+        self.borrows.iter().filter(move |b| (b.write || write) && overlap(&b.range, &range))
+    }
+
+    fn check_borrows(&mut self, access: &Access<'_>, request: &Request<'_>) -> Result<(), Stop> {
+        let is_own = |call| request.foreign_call.is_some_and(|own| Arc::ptr_eq(own, call));
+        for Borrow { by_host, lifetime, .. } in self.borrows_against(access) {
+            // Rust's own borrows keep all work but a graph's away from the host's.
+            if *by_host && request.purpose == Purpose::Replay {
+                let text = "the host is using memory that the graph needs; drop its guard first";
+                return Err(Error::refused(ErrorKind::InUse, text).into());
+            }
+            if !by_host && !is_own(lifetime) {
+                return Err(Stop::ForeignCall(Arc::clone(lifetime)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes that a write, or the host, has taken the memory from the segment with this id.
+    pub(super) fn note_hand_over(&mut self, segment: u64) {
+        let HandOvers { eager, patience, last } = &mut self.hand_overs;
+        if *eager == 0 {
+            *patience = patience.saturating_mul(2).max(FIRST_PATIENCE);
+        }
+        (*eager, *last) = (*patience, segment);
+    }
+
+    /// Forgets the segments that have run, and closes the open ones so that they can go next time.
+    ///
+    /// Writes go only if they must. With its writer forgotten a new reader waits for nothing, which
+    /// is right, but compute-sanitizer's stream-order check cannot see that it is.
+    fn forget_finished(&mut self) {
+        let mut unfinished = BTreeSet::new();
+        for writes in [false, true] {
+            if self.uses.len() > FEW_ENTRIES / 2 {
+                self.uses.forget(writes, |segment| {
+                    // After a failure the use is kept, which is always safe.
+                    let done = !unfinished.contains(&segment.id)
+                        && matches!(segment.try_close().and_then(|_| segment.is_done()), Ok(true));
+                    unfinished.extend((!done).then_some(segment.id));
+                    done
+                });
+            }
+        }
+        self.entries_kept = self.uses.len();
+    }
+}
