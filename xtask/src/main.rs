@@ -4,6 +4,7 @@ mod api;
 mod bundle;
 mod doctor;
 mod gpu;
+mod layers;
 
 use std::env;
 use std::ffi::OsString;
@@ -46,6 +47,8 @@ enum Task {
         #[arg(long)]
         write: bool,
     },
+    /// Check that cuda-safe's modules import only from earlier layers
+    Layers,
 }
 
 fn main() -> ExitCode {
@@ -125,6 +128,7 @@ fn run(task: Task) -> Result<bool> {
         }
         Task::Doctor => Ok(doctor::report()),
         Task::Api { write } => api::run(write),
+        Task::Layers => layers::run(&workspace().join("cuda-safe/src")),
         Task::Bundle => bundle::write().map(|()| true),
     }
 }

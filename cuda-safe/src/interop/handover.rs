@@ -9,7 +9,8 @@ use crate::stream::{Event, Stream};
 pub trait Signal: sealed::Sealed {}
 
 pub(crate) mod sealed {
-    use crate::{Result, Stream};
+    use crate::error::Result;
+    use crate::stream::Stream;
 
     pub trait Sealed {
         fn send(&self, stream: &Stream) -> Result<()>;

@@ -300,7 +300,7 @@ macro_rules! raw_handles {
             pub fn into_raw(self) -> Result<CUgraphicsResource> {
                 let raw = self.as_raw();
                 self.0.ownership.disown();
-                crate::close(self).map(|()| raw)
+                crate::error::close(self).map(|()| raw)
             }
 
             adopters! {

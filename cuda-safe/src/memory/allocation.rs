@@ -1,9 +1,10 @@
 //! Untyped allocations: how each kind is made, and how it is freed after its last use.
 #![allow(unsafe_code)]
 
+use std::any::Any;
 use std::ffi::c_void;
 use std::ptr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use cuda_sys::driver::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUdeviceptr};
 
@@ -28,6 +29,8 @@ pub(crate) struct Allocation {
     pub(super) tracker: Tracker,
     pub(super) ownership: Ownership,
     pub(super) ctx: Context,
+    /// Dropped before the memory is freed. It ends whatever is found by the memory's address.
+    pub(crate) before_free: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 /// The alignment that the driver promises for every allocation.
@@ -169,7 +172,8 @@ impl Allocation {
         ownership: Ownership,
     ) -> Self {
         let (host, tracker) = (address as usize, Tracker::new(bytes));
-        Self { address, host, bytes, kind, tracker, padding: 0, ownership, ctx: ctx.clone() }
+        let (ctx, before_free) = (ctx.clone(), OnceLock::new());
+        Self { address, host, bytes, kind, tracker, padding: 0, ownership, ctx, before_free }
     }
 
     pub(super) fn seen_by_host_at(mut self, host: *mut c_void) -> Self {
@@ -249,6 +253,7 @@ impl Tracked for Allocation {
 impl Drop for Allocation {
     fn drop(&mut self) {
         let address = self.address - self.padding as u64;
+        drop(self.before_free.take());
         if is_forked_child() {
             return self.ownership.leak();
         }

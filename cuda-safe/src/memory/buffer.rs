@@ -169,7 +169,11 @@ impl<T: Pod> Buffer<T> {
     ///
     /// The device must be able to reach plain memory. The elements must be valid for each use of
     /// the buffer until that has run, and the host must go through it meanwhile.
-    pub(crate) unsafe fn in_place(ctx: &crate::Context, start: *mut T, len: usize) -> Result<Self> {
+    pub(crate) unsafe fn in_place(
+        ctx: &crate::context::Context,
+        start: *mut T,
+        len: usize,
+    ) -> Result<Self> {
         let (address, nobody) = (start.expose_provenance() as _, Ownership::borrowed(()));
         Ok(Self::wrap(Allocation::foreign::<T>(ctx, address, len, Kind::Plain, nobody)?, len))
     }

@@ -4,12 +4,12 @@
 use cuda_sys::driver::*;
 
 use super::{Managed, Memory, Region};
-use crate::Pod;
 use crate::context::Context;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::raw::{compat, driver};
 use crate::stream::Stream;
+use bytemuck::Pod;
 
 /// Where managed memory can be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

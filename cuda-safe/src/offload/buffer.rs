@@ -6,7 +6,7 @@ use std::{fmt, mem};
 use super::Mappings;
 use crate::context::Context;
 use crate::error::Result;
-use crate::memory::checked_range;
+use crate::memory::{Allocation, checked_range};
 use crate::raw::{Mutex, checked_lock, rank};
 
 /// A `Vec` that can be [entered](super::Offload::enter) or [associated](super::Offload::associate).
@@ -40,7 +40,7 @@ pub struct HostView<'a, T> {
     pub(super) elements: &'a [T],
 }
 
-/// Ends the mappings of one host buffer when it is dropped.
+/// Ends the mappings of one host allocation when it is dropped.
 pub(super) struct MappingGuard {
     addresses: Range<usize>,
     /// Every context in which some of the buffer has been entered or associated.
@@ -48,6 +48,18 @@ pub(super) struct MappingGuard {
 }
 
 impl MappingGuard {
+    fn new(addresses: Range<usize>) -> Self {
+        Self { addresses, contexts: Mutex::default() }
+    }
+
+    /// Returns the guard of some pinned or managed memory, which the allocation keeps.
+    pub(super) fn of(allocation: &Allocation) -> &Self {
+        let (start, bytes) = (allocation.whole().host().addr(), allocation.whole().bytes);
+        let guard =
+            allocation.before_free.get_or_init(|| Box::new(Self::new(start..start + bytes)));
+        guard.downcast_ref().expect("only mappings are found by a host address")
+    }
+
     pub(super) fn add(&self, ctx: &Context) -> Result<()> {
         let mut contexts = checked_lock(&self.contexts)?;
         if !contexts.contains(ctx) {
@@ -63,7 +75,7 @@ impl Drop for MappingGuard {
         let contexts = checked_lock(&self.contexts).map(|mut contexts| mem::take(&mut *contexts));
         for ctx in contexts.unwrap_or_default() {
             let table = checked_lock(ctx.slot::<Mappings>());
-            let ended = table.map(|mut table| table.remove_where(&self.addresses, |_| true));
+            let ended = table.map(|mut table| table.remove_all(&self.addresses));
             // The device's copies are freed here, with the table unlocked.
             drop(ended);
         }
@@ -90,8 +102,7 @@ impl<T> HostBuffer<T> {
 impl<T> From<Vec<T>> for HostBuffer<T> {
     fn from(elements: Vec<T>) -> Self {
         let Range { start, end } = elements.as_ptr_range();
-        let addresses = start.addr()..end.addr();
-        Self { mappings: MappingGuard { addresses, contexts: Mutex::default() }, elements }
+        Self { mappings: MappingGuard::new(start.addr()..end.addr()), elements }
     }
 }
 

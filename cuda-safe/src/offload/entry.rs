@@ -2,11 +2,10 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::host::Liveness;
 use super::table::Hit;
 use crate::copy::end;
 use crate::error::{Error, ErrorKind, Result};
@@ -21,24 +20,11 @@ struct EntryState {
     buffer: Buffer<u8>,
     /// Their bytes, and whether they are mutable.
     views: Mutex<rank::OffloadViews, Vec<(Range<usize>, bool)>>,
-    /// Set once the entry can outlast the borrow of its pinned or managed memory.
-    host: OnceLock<Liveness>,
 }
 
 impl Entry {
     pub(super) fn new(buffer: Buffer<u8>) -> Self {
-        Self(Arc::new(EntryState { buffer, views: Mutex::default(), host: OnceLock::new() }))
-    }
-
-    pub(super) fn tie_to(&self, host: Option<Liveness>) {
-        if let Some(host) = host {
-            self.0.host.get_or_init(|| host);
-        }
-    }
-
-    /// Whether its host memory has been freed, so that the address may now hold other data.
-    pub(super) fn is_orphan(&self) -> bool {
-        self.0.host.get().is_some_and(|host| host.strong_count() == 0)
+        Self(Arc::new(EntryState { buffer, views: Mutex::default() }))
     }
 
     pub(super) fn into_buffer(self) -> Result<Buffer<u8>, Self> {

@@ -4,7 +4,6 @@
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::ops::Range;
-use std::sync::{Arc, Weak};
 use std::{ptr, slice};
 
 use bytemuck::Pod;
@@ -18,6 +17,7 @@ use crate::error::{Error, Result};
 use crate::memory::{Managed, Memory, Pinned, Region, View, ViewMut};
 use crate::raw::Handle;
 use crate::stream::Stream;
+use crate::track::Tracked;
 
 /// Host data that can be mapped: `&` or `&mut` of a slice, array, `Vec` or boxed slice, of a
 /// [`HostBuffer`], [`Pinned`] or [`Managed`] memory or a view of one, or of a [`Mapped`] handle.
@@ -38,9 +38,6 @@ pub trait Owned<'a>: Mappable<'a> {}
     note = "move the data into a `HostBuffer`, and take a part with its `slice`; or map it in a region"
 )]
 pub trait Enterable<'a>: Mappable<'a> {}
-
-/// Lives as long as some pinned or managed memory does.
-pub(super) type Liveness = Weak<dyn Send + Sync>;
 
 /// Some host bytes, borrowed for `'a`.
 #[derive(Clone, Copy)]
@@ -86,17 +83,12 @@ impl<'a> Host<'a> {
     }
 
     /// Makes sure that a mapping in `ctx` which outlasts the borrow cannot outlast the memory.
-    /// A host buffer ends its own mappings. For other memory, the entry must be given the result.
-    pub(super) fn watch_for_free(&self, ctx: &Context) -> Result<Option<Liveness>> {
-        let allocation = match self.place {
-            Place::Tracked(region) => region.access(false).map(|access| access.tracker.owner()),
-            Place::Plain(..) => None,
-        };
-        match (self.guard, allocation) {
-            _ if self.bytes == 0 => Ok(None),
-            (Some(guard), _) => guard.add(ctx).map(|()| None),
-            (None, Some(allocation)) if !allocation.is_borrowed() => {
-                Ok(Some(Arc::downgrade(&allocation) as Liveness))
+    pub(super) fn end_mappings_when_freed(&self, ctx: &Context) -> Result<()> {
+        match (self.guard, self.place) {
+            _ if self.bytes == 0 => Ok(()),
+            (Some(guard), _) => guard.add(ctx),
+            (None, Place::Tracked(region)) if !region.allocation.is_borrowed() => {
+                MappingGuard::of(region.allocation).add(ctx)
             }
             _ => Err(Error::invalid(
                 "the data is borrowed only until its region ends, so it cannot stay mapped; \

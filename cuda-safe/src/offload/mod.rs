@@ -86,11 +86,8 @@ impl Offload {
     fn enter_data(&self, via: Via<'_>, map: Map, host: host::Host<'_>) -> Result<()> {
         self.context().scope(|| {
             map.check("an enter", &[Map::TO, Map::ALLOC])?;
-            let liveness = host.watch_for_free(self.context())?;
-            if let Some(section) = self.enter_via(via, map, host, self.stays_put(&host))? {
-                section.entry.tie_to(liveness);
-            }
-            Ok(())
+            host.end_mappings_when_freed(self.context())?;
+            self.enter_via(via, map, host, self.stays_put(&host)).map(drop)
         })
     }
 
@@ -186,8 +183,7 @@ impl Offload {
                     "the buffer must be of this context, as long as the data, and not empty",
                 ));
             }
-            entry.tie_to(host.watch_for_free(self.context())?);
-            self.free_orphans(bytes)?;
+            host.end_mappings_when_freed(self.context())?;
             self.with_table(&host.range(), |table| table.associate(&host.range(), &entry))
         });
         added.map_err(|error| {

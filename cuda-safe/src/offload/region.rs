@@ -173,7 +173,8 @@ impl<'scope> Region<'scope, '_> {
         check_not_forked()?;
         let (RegionState { offload, arrivals, links }, stream) = (&self.shared, self.stream());
         // These keep the device's copies until after the wait.
-        let (mapped, links) = (mem::take(&mut *lock(&self.mapped)), mem::take(&mut *lock(links)));
+        let mapped = mem::take(&mut *lock(&self.mapped));
+        let links = mem::take(&mut *lock(links));
         let unlink = |(variable, before): &(Variable<u64>, Buffer<u64>)| {
             variable.exchange(stream, before.view().region, true)
         };

@@ -62,27 +62,14 @@ impl Offload {
         host.bytes == 0 || (self.unified && matches!(host.place, Place::Tracked(_)))
     }
 
-    /// Runs `f` on the table, in which no entry that meets `range` has outlived its host memory.
+    /// Runs `f` on the table, and words its refusal as one of `range`.
     pub(super) fn with_table<R>(
         &self,
         range: &Range<usize>,
         f: impl FnOnce(&mut Table<Entry>) -> Result<R, Refusal>,
     ) -> Result<R> {
-        let mut table = checked_lock(self.context().slot::<Mappings>())?;
-        let orphans = table.remove_where(range, Entry::is_orphan);
-        let outcome = f(&mut table);
-        // The lock goes first, since freeing the device's copies calls the driver.
-        drop((table, orphans));
+        let outcome = f(&mut *checked_lock(self.context().slot::<Mappings>())?);
         outcome.map_err(|why| refused(why, range.clone()))
-    }
-
-    /// Frees the device's copies of memory that was dropped while it was entered, before `bytes` more
-    /// are mapped.
-    pub(super) fn free_orphans(&self, bytes: usize) -> Result<()> {
-        let orphans =
-            checked_lock(self.context().slot::<Mappings>())?.sweep(bytes, Entry::is_orphan);
-        drop(orphans);
-        Ok(())
     }
 
     /// Asks the table about `host`. Data that can stay where it is counts as present.
@@ -121,7 +108,6 @@ impl Offload {
         let fresh;
         let mut found = enter(None)?;
         if found.is_none() && !in_place {
-            self.free_orphans(host.bytes)?;
             let buffer = if map.copies_in() {
                 // SAFETY: it is used only if the upload has covered all of it.
                 let empty = unsafe { stream.uninit::<u8>(host.bytes)? };

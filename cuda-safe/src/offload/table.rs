@@ -9,12 +9,7 @@ use super::Map;
 /// Entries by their start. They never overlap, and no range given to it is empty.
 pub(crate) struct Table<V> {
     entries: BTreeMap<usize, Entry<V>>,
-    /// How many entries the next [`sweep`](Self::sweep) has paid to look at.
-    sweep_credit: usize,
 }
-
-/// Looking at an entry costs less than giving the device this many bytes does.
-const BYTES_PER_LOOK: usize = 256;
 
 struct Entry<V> {
     end: usize,
@@ -46,7 +41,7 @@ type Outcome<V> = Result<Option<Hit<V>>, Refusal>;
 
 impl<V> Default for Table<V> {
     fn default() -> Self {
-        Self { entries: BTreeMap::new(), sweep_credit: 0 }
+        Self { entries: BTreeMap::new() }
     }
 }
 
@@ -132,32 +127,10 @@ impl<V: Clone + PartialEq> Table<V> {
         }
     }
 
-    /// Takes out the entries that meet `range` and are `unwanted`, whatever their counts.
-    pub(super) fn remove_where(
-        &mut self,
-        range: &Range<usize>,
-        unwanted: impl Fn(&V) -> bool,
-    ) -> Vec<V> {
-        let earlier = self.entries.range(..range.end).rev();
-        let meeting = earlier.take_while(|(_, entry)| range.start < entry.end);
-        let starts: Vec<usize> =
-            meeting.filter(|(_, entry)| unwanted(&entry.value)).map(|(start, _)| *start).collect();
-        starts
-            .iter()
-            .filter_map(|start| self.entries.remove(start))
-            .map(|entry| entry.value)
-            .collect()
-    }
-
-    /// Takes out every `unwanted` entry before one of `bytes` is made. Small entries in a large table
-    /// share one sweep among many, which keeps the cost of each constant.
-    pub(super) fn sweep(&mut self, bytes: usize, unwanted: impl Fn(&V) -> bool) -> Vec<V> {
-        self.sweep_credit += 2 + bytes / BYTES_PER_LOOK;
-        if self.sweep_credit < self.entries.len() {
-            return Vec::new();
-        }
-        self.sweep_credit = 0;
-        self.remove_where(&(0..usize::MAX), unwanted)
+    /// Takes out the entries that start in `range`, whatever their counts.
+    pub(super) fn remove_all(&mut self, range: &Range<usize>) -> Vec<V> {
+        let starts: Vec<usize> = self.entries.range(range.clone()).map(|(at, _)| *at).collect();
+        starts.iter().filter_map(|at| self.entries.remove(at)).map(|entry| entry.value).collect()
     }
 
     pub(super) fn associate(&mut self, range: &Range<usize>, value: &V) -> Result<(), Refusal> {

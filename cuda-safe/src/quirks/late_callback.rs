@@ -3,7 +3,7 @@
 //! - Driver: 580.
 //! - Symptom: the driver's thread sleeps until the stream's own last operation ends. If that is a
 //!   wait for another stream, nothing wakes the thread, and it finds out up to 100 ms later.
-//! - Test: `host_code_that_follows_only_a_wait_for_another_stream_is_prompt`.
+//! - Test: the benchmark in benches/compare/callbacks.rs times such a callback.
 //!
 //! Recording an event with timing is the least work that does wake it.
 #![allow(unsafe_code)]

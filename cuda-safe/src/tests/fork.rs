@@ -41,7 +41,7 @@ fn poll<T>(pending: Pending<T>) -> Result<T> {
 
 fn own_context() -> Result<Context> {
     cuda_sim::install();
-    crate::Device::new(0)?.new_context()
+    crate::device::Device::new(0)?.new_context()
 }
 
 #[test]
@@ -64,7 +64,7 @@ fn streams_events_flags_and_futures_take_no_lock_in_a_child() -> Result<()> {
         refused(ctx.enable_peer_access(&lone));
         refused(ctx.profiler_range());
         assert_eq!((ctx.staging(), ctx.staging_bytes()), (StagingOptions::off(), 0));
-        crate::set_drop_hook(|_| {});
+        crate::error::set_drop_hook(|_| {});
         drop(range);
     });
     Ok(())

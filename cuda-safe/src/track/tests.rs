@@ -91,7 +91,7 @@ fn a_tracker_forgets_finished_work_and_streams_that_have_gone() {
         let weights = Access { start: 1 << 19, write: false, ..tracker.everything() };
         stream.submit([Some(page)], &[], |_| Ok(())).unwrap();
         ctx.new_stream().unwrap().submit([Some(weights)], &[], |_| Ok(())).unwrap();
-        stream.synchronize().unwrap();
+        ctx.synchronize().unwrap();
         assert!(tracker.lock().uses.len() < 300, "round {round}");
     }
 }

@@ -92,13 +92,10 @@ fn the_mappings_of_managed_memory_end_with_it() -> Result<()> {
 }
 
 #[test]
-fn the_copy_of_dropped_pinned_memory_is_freed_by_the_next_mapping() -> Result<()> {
+fn the_devices_copy_is_freed_with_the_pinned_memory() -> Result<()> {
     let gpu = gpu();
-    let (offload, mut elsewhere) = (Offload::new(&gpu.a), [0; 64]);
-    assert_is_mapped_anew(&offload, &mut elsewhere);
     let before = device_bytes(&gpu.ctx)?;
-    offload.enter(Map::ALLOC, &gpu.ctx.pinned::<u8>(1 << 20)?)?;
-    assert_is_mapped_anew(&offload, &mut elsewhere);
+    Offload::new(&gpu.a).enter(Map::ALLOC, &gpu.ctx.pinned::<u8>(1 << 20)?)?;
     assert_eq!(device_bytes(&gpu.ctx)?, before);
     Ok(())
 }

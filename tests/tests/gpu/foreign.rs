@@ -1,8 +1,10 @@
 //! Work that other libraries queue.
 
+use std::sync::mpsc;
+
 use cuda_safe::sys::driver::*;
-use cuda_safe::{Result, check};
-use cuda_tests::{STALL_MS, gpu, kernels};
+use cuda_safe::{ErrorKind, Result, Stream, check};
+use cuda_tests::{PATIENCE, STALL_MS, gpu, kernels};
 
 use crate::one;
 
@@ -79,4 +81,37 @@ fn scoped_pointers_are_those_of_the_views_and_are_ordered_as_declared() -> Resul
     })??;
     assert_eq!(gpu.ctx.new_stream()?.download(&to)?, [0, 0, 5]);
     Ok(())
+}
+
+#[test]
+fn two_wrappers_of_one_handle_are_one_stream() -> Result<()> {
+    let gpu = gpu();
+    let twin = unsafe { Stream::borrow_raw(&gpu.ctx, gpu.a.as_raw(), gpu.a.clone())? };
+    let mut x = gpu.a.zeros::<i32>(1)?;
+    let (graph, ()) = gpu.a.capture(|_| crate::bump(&twin, &mut x, 1))?;
+    // A launch needs the stream to itself, whichever wrapper the other work came through.
+    let inside = gpu.a.foreign().run(|_| twin.replay(&graph))?;
+    assert_eq!(inside.unwrap_err().kind(), ErrorKind::Deadlock);
+    twin.replay(&graph)?;
+    assert_eq!(gpu.a.download(&x)?, [1]);
+    Ok(())
+}
+
+#[test]
+fn helper_threads_spare_another_librarys_capture_in_the_global_mode() -> Result<()> {
+    let gpu = gpu();
+    let (x, stream, (said, heard)) = (gpu.a.upload(&[5])?, gpu.a.clone(), mpsc::channel());
+    let (begun, wait_for_begin) = mpsc::channel();
+    gpu.a.add_callback(move |_| {
+        wait_for_begin.recv_timeout(PATIENCE).unwrap();
+        let pinned = stream.context().pinned::<u8>(1).map(drop);
+        said.send(pinned.and(stream.download(&x))).unwrap();
+    })?;
+    let (theirs, mut graph) = (gpu.b.as_raw(), std::ptr::null_mut());
+    unsafe { check!(cuStreamBeginCapture(theirs, CU_STREAM_CAPTURE_MODE_GLOBAL))? };
+    begun.send(()).unwrap();
+    let downloaded = heard.recv_timeout(PATIENCE).unwrap();
+    unsafe { check!(cuStreamEndCapture(theirs, &mut graph)).and(check!(cuGraphDestroy(graph)))? };
+    assert_eq!(downloaded?, [5]);
+    gpu.a.synchronize()
 }

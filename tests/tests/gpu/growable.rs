@@ -1,5 +1,6 @@
 //! The buffer that changes its length in place.
 
+use cuda_safe::virtual_memory::Growable;
 use cuda_safe::{DevicePtr, ErrorKind, Result, Stream};
 use cuda_tests::{STALL_MS, gpu, kernels, stall};
 
@@ -61,6 +62,33 @@ fn shrinking_waits_for_a_running_kernel_and_bars_a_graph_until_it_grows_again() 
         assert_eq!(gpu.b.download(&buffer.slice(last..)?)?, [1]);
     }
     assert_eq!(gpu.a.download(&buffer.slice(..1)?)?, [2]);
+    Ok(())
+}
+
+#[test]
+fn work_that_was_given_the_length_replays_only_at_that_length() -> Result<()> {
+    type Work = fn(&Stream, &mut Growable<f32>) -> Result<()>;
+    let gpu = gpu();
+    let kinds: [Work; 5] = [
+        |s, x| s.fill(x, 1.0),
+        |s, x| cuda_kernels::fill(s, x, 1.0),
+        |s, x| s.copy(&vec![1.0; x.len()], x),
+        |s, x| s.fill(&mut x.slice_mut(0..)?, 1.0),
+        |s, x| s.foreign().writes(&mut *x).run(|_| ()).and(s.fill(x, 1.0)),
+    ];
+    for (work, len) in kinds.into_iter().flat_map(|work| [(work, 0), (work, 4)]) {
+        let mut x = gpu.ctx.growable::<f32>(8)?;
+        gpu.a.resize(&mut x, len)?;
+        let (graph, ()) = gpu.ctx.capture(|s| work(s, &mut x))?;
+        gpu.a.replay(&graph).and(gpu.a.resize(&mut x, 8))?;
+        assert_refused(gpu.a.replay(&graph), "capture again");
+        assert_eq!(
+            gpu.ctx.capture(|s| s.replay(&graph)).unwrap_err().kind(),
+            ErrorKind::Inaccessible
+        );
+        gpu.a.resize(&mut x, len).and(gpu.a.fill(&mut x, 0.0)).and(gpu.a.replay(&graph))?;
+        assert_eq!(gpu.b.download(&x)?, vec![1.0; len]);
+    }
     Ok(())
 }
 

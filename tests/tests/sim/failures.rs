@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use cuda_safe::sys::driver::{CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_UNKNOWN};
+use cuda_safe::sys::driver::*;
 use cuda_safe::{Context, MemoryMut, Result, Route, Stream, Until, Version, ViewMut, Window};
 use cuda_sim::{Config, Machine};
 
@@ -102,6 +102,23 @@ fn when_pinning_fails_plain_slices_still_copy_and_are_let_go_on_return() {
             machine.fail_call_to("cuStreamSynchronize", 1, CUDA_ERROR_UNKNOWN);
             assert!(b.copy(&buffer, slice).is_err());
             assert_eq!((&slice[..100], a.context().staging_bytes()), (&[1; 100][..], 0));
+        });
+    }
+}
+
+#[test]
+fn a_hardware_error_that_lasts_is_returned_and_does_not_abort() {
+    for code in [CUDA_ERROR_ECC_UNCORRECTABLE, CUDA_ERROR_NVLINK_UNCORRECTABLE, CUDA_ERROR_UNKNOWN]
+    {
+        on(Config::new(), |machine, a, _| {
+            let (buffer, mut back) = (a.zeros::<u8>(100).unwrap(), [0; 100]);
+            a.context().set_staging(cuda_safe::StagingOptions::off()).unwrap();
+            let waits = ["cuStreamSynchronize"; 3].into_iter().zip(1..);
+            for (wait, nth) in waits.chain([("cuCtxSynchronize", 1)]) {
+                machine.fail_call_to(wait, nth, code);
+            }
+            assert!(a.copy(&buffer, &mut back).unwrap_err().is_fatal());
+            a.synchronize().unwrap();
         });
     }
 }

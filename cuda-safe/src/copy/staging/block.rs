@@ -176,7 +176,7 @@ fn pin(size: Size) -> Result<(*mut u8, Option<Mapping>)> {
 #[test]
 fn a_later_stream_with_the_same_handle_is_not_taken_to_follow_a_blocks_transfers() -> Result<()> {
     cuda_sim::install();
-    let ctx = crate::Context::primary(0)?;
+    let ctx = crate::context::Context::primary(0)?;
     let first = ctx.new_stream()?;
     ctx.scope(|| {
         let mut block = Block::new(Size::Small)?.expect("there is memory to pin");

@@ -2,8 +2,8 @@
 
 use std::ffi::c_void;
 
-use crate::Pod;
 use crate::memory::{BFloat16, Bool, Half};
+use bytemuck::Pod;
 
 pub(super) const MAJOR: u32 = 1;
 pub(super) const CUDA: i32 = 2;

@@ -6,9 +6,9 @@ use std::{fmt, ptr};
 
 use cuda_sys::driver::*;
 
-use crate::Signal;
 use crate::context::Context;
 use crate::error::{Error, Refused, Result, report};
+use crate::interop::handover::Signal;
 use crate::interop::handover::sealed::Sealed;
 use crate::raw::{Handle, Mutex, Ownership, adopters, checked_lock, driver, rank};
 use crate::stream::Stream;
@@ -217,7 +217,7 @@ macro_rules! raw_handles {
             pub fn into_raw(self) -> Result<CUexternalSemaphore> {
                 let raw = self.as_raw();
                 self.0.ownership.disown();
-                crate::close(self).map(|()| raw)
+                crate::error::close(self).map(|()| raw)
             }
 
             adopters! {

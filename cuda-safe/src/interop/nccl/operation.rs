@@ -7,11 +7,11 @@ use cuda_sys::driver::CUstream;
 use cuda_sys::nccl::*;
 
 use super::Communicator;
-use crate::Pod;
 use crate::error::{Error, Result};
 use crate::memory::{BFloat16, Half, Memory, MemoryMut, Region};
 use crate::stream::Stream;
 use crate::track::Access;
+use bytemuck::Pod;
 
 /// What NCCL can send and reduce: `i8`, `u8`, integers of 32 and 64 bits, [`Half`], [`BFloat16`], `f32`
 /// and `f64`. To move anything else, [cast](crate::Buffer::cast) it to bytes.

@@ -1,5 +1,3 @@
-use std::cell::Cell;
-
 use super::*;
 
 const SPACE: usize = 24;
@@ -140,20 +138,10 @@ fn an_enter_with_nothing_fresh_leaves_an_absent_range_absent() {
 }
 
 #[test]
-fn each_new_entry_looks_at_a_few_others_however_many_there_are() {
-    const ENTRIES: usize = 20_000;
-    let (mut table, looks) = (Table::default(), Cell::new(0));
-    let is_unwanted = |_: &usize| {
-        looks.set(looks.get() + 1);
-        false
-    };
-    for at in 0..ENTRIES {
-        let range = 8 * at..8 * at + 4;
-        table.sweep(range.len(), is_unwanted);
-        table.enter(&range, Map::TO, Some(&at)).unwrap();
-        table.remove_where(&range, is_unwanted);
+fn freeing_an_allocation_removes_its_entries_and_no_others() {
+    let mut table = Table::default();
+    for at in 0..5 {
+        table.enter(&(8 * at..8 * at + 8), Map::TO, Some(&at)).unwrap();
     }
-    assert!((2 * ENTRIES..=3 * ENTRIES).contains(&looks.get()), "{looks:?}");
-    assert_eq!(table.remove_where(&(4..25), |at| *at != 2), [3, 1]);
-    assert_eq!(table.sweep(ENTRIES * BYTES_PER_LOOK, |at| *at < 4), [2, 0]);
+    assert_eq!((table.remove_all(&(8..32)), table.entries.len()), (vec![1, 2, 3], 2));
 }

@@ -1,13 +1,13 @@
 //! Stream memory operations, and how they meet the automatic ordering.
 
+mod abandoned;
 mod ahead;
 
 use std::process::Command;
-use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use cuda_safe::{Result, Stream, Until, ValueOp, Word};
-use cuda_tests::{STALL_MS, gpu, in_child, in_child_with, kernels, stall};
+use cuda_tests::{STALL_MS, gpu, in_child_with, kernels, stall};
 
 use crate::{assert_refused, bump, one};
 
@@ -115,18 +115,6 @@ fn a_counter_only_counts_up_and_its_writes_land_in_the_order_of_the_calls() -> R
     assert_refused(elsewhere.write_value(&flag, 8), "another context");
     gpu.ctx.synchronize()?;
     gpu.a.wait_value(&flag, Until::Equal(7)).and(gpu.a.synchronize())
-}
-
-#[test]
-fn dropping_a_counter_ends_a_wait_that_nothing_else_could() {
-    in_child(|| {
-        let gpu = gpu();
-        let (said, heard) = mpsc::channel();
-        cuda_safe::set_drop_hook(move |error| _ = said.send(error.to_string()));
-        gpu.a.wait_value(&gpu.ctx.new_flag::<u64>().unwrap(), Until::AtLeast(3)).unwrap();
-        gpu.a.synchronize().unwrap();
-        assert!(heard.try_recv().unwrap().contains("waits for 3, which was never written"));
-    });
 }
 
 #[test]

@@ -1,0 +1,64 @@
+//! Calls from inside a closure that the library is running. Each works, or fails at once.
+
+use std::sync::mpsc;
+
+use cuda_safe::sys::driver::cuMemsetD32Async;
+use cuda_safe::{ErrorKind, Result, check};
+use cuda_tests::{PATIENCE, STALL_MS, gpu, kernels};
+
+use crate::futures::block_on;
+use crate::{bump, one};
+
+#[test]
+fn a_foreign_closure_can_download_launch_and_wait() -> Result<()> {
+    let gpu = gpu();
+    let (mut x, mut y) = (gpu.a.zeros::<i32>(1)?, gpu.a.zeros::<i32>(1)?);
+    unsafe { kernels::delayed_store(&gpu.b, one(), &mut x, 5, STALL_MS)? };
+    gpu.a.foreign().run_on(&x, |_, _| -> Result<()> {
+        assert_eq!([gpu.a.download(&x)?, gpu.b.download(&x)?], [[5], [5]]);
+        gpu.b.copy(&x, &mut y).and(bump(&gpu.a, &mut y, 1))?;
+        gpu.a.foreign().reads(&x).run(|_| gpu.a.synchronize())??;
+        gpu.ctx.synchronize()
+    })??;
+    assert_eq!(gpu.b.download(&y)?, [6]);
+    Ok(())
+}
+
+#[test]
+fn raw_work_is_still_ordered_when_its_closure_has_waited_before_queueing_it() -> Result<()> {
+    let gpu = gpu();
+    let (mut x, y) = (gpu.a.zeros::<u32>(1)?, gpu.a.zeros::<u32>(1)?);
+    gpu.a.foreign().run_on(&mut x, |raw, x: *mut u32| {
+        gpu.b.download(&y)?;
+        cuda_tests::stall(&gpu.a);
+        unsafe { check!(cuMemsetD32Async(x as _, 5, 1, raw)) }
+    })??;
+    assert_eq!(gpu.b.download(&x)?, [5]);
+    Ok(())
+}
+
+#[test]
+fn a_foreign_closure_cannot_wait_for_itself() -> Result<()> {
+    let gpu = gpu();
+    let mut x = gpu.a.zeros::<i32>(1)?;
+    let (writer, ()) = gpu.ctx.capture(|s| s.fill(&mut x, 1))?;
+    let (empty, ()) = gpu.ctx.capture(|s| s.zeros::<u8>(1).map(drop))?;
+    let kinds = gpu.a.foreign().reads(&x).run(|_| {
+        let capture = gpu.a.capture(|_| Ok(())).map(drop);
+        [gpu.b.replay(&writer), gpu.a.replay(&empty), capture].map(|r| r.unwrap_err().kind())
+    })?;
+    assert_eq!((kinds, gpu.a.download(&x)?), ([ErrorKind::Deadlock; 3], vec![0]));
+    Ok(())
+}
+
+#[test]
+fn a_future_that_is_awaited_in_a_callback_fails_and_a_download_works() -> Result<()> {
+    let gpu = gpu();
+    let (x, stream, (said, heard)) = (gpu.a.upload(&[5])?, gpu.a.clone(), mpsc::channel());
+    gpu.a.add_callback(move |_| {
+        let awaited = block_on(stream.download_async(&x)).map_err(|error| error.kind());
+        said.send((awaited, stream.download(&x).unwrap())).unwrap();
+    })?;
+    assert_eq!(heard.recv_timeout(PATIENCE), Ok((Err(ErrorKind::Deadlock), vec![5])));
+    gpu.a.synchronize()
+}
