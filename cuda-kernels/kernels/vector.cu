@@ -46,7 +46,7 @@ __global__ void sum(const float *__restrict__ x, size_t n, double *total) {
 #pragma unroll 4
     for (size_t i = first(); i < whole; i += stride()) {
         const float4 u = reinterpret_cast<const float4 *>(x)[i];
-        own += (u.x + u.y) + (u.z + u.w);
+        own += (static_cast<double>(u.x) + u.y) + (static_cast<double>(u.z) + u.w);
     }
     for (size_t i = 4 * whole + first(); i < n; i += stride()) own += x[i];
 

@@ -32,7 +32,7 @@ pub fn axpy(
 
 /// Queues setting `total`, which must have one element, to the sum of `x`.
 ///
-/// Groups of four are added in `f32`, and the rest in `f64` in an order that varies.
+/// Every addition is in `f64`. Their order varies, so the last bits may differ between runs.
 #[track_caller]
 pub fn sum(
     stream: &Stream,

@@ -127,3 +127,12 @@ fn the_safe_kernels_take_any_length_and_alignment() -> Result<()> {
     assert_refused(cuda_kernels::sum(s, &s.zeros(2)?, &mut s.zeros(0)?), "should have 1");
     Ok(())
 }
+
+#[test]
+fn sum_keeps_small_values_that_lie_between_large_ones() -> Result<()> {
+    let gpu = gpu();
+    let (x, mut total) = (gpu.a.upload(&[1e8, 1.0, 1.0, -1e8].repeat(300))?, gpu.a.zeros(1)?);
+    cuda_kernels::sum(&gpu.a, &x, &mut total)?;
+    assert_eq!(gpu.a.download(&total)?, [600.0]);
+    Ok(())
+}
