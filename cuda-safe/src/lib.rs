@@ -91,7 +91,7 @@ pub use interop::opengl;
 pub use kernel::nvrtc;
 pub use kernel::{
     Arg, ArgList, Args, CachePreference, Dim3, Dynamic, Function, FunctionAttributes, Kernel,
-    Launch, LaunchWith, Module, Param, Signature, Variable,
+    Launch, LaunchWith, Module, Null, Param, Signature, Variable,
 };
 pub use memory::{
     Advice, Alias, Attach, Axes, BFloat16, Bool, Buffer, DevicePtr, Half, Managed, Memory,

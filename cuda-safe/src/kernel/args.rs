@@ -64,11 +64,18 @@ unsafe impl<T: Param, const N: usize> Param for [T; N] {}
 /// | `*mut T` | `&mut` of any [`MemoryMut`], a [`ViewMut`], an [`Alias`], a [`DevicePtr`] |
 /// | `*const T` | all of those, `&` of any [`Memory`], a [`View`] |
 /// | either, with [`Void`] for `T` | the same, whatever the element type |
-/// | either | an `Option` of what it takes, where `None` is null |
+/// | either | [`Null`]; an `Option` of what it takes, where `None` is null; a raw pointer, which is not tracked |
 /// | `TextureObject`, `SurfaceObject` | `&` of a [texture](crate::texture), `&mut` of a surface |
 /// | any other [`Param`] | itself |
 #[diagnostic::on_unimplemented(message = "a kernel parameter of type `{P}` cannot take `{Self}`")]
 pub trait Arg<P>: sealed::Lower<P> {}
+
+/// The null pointer, as an argument for any pointer parameter.
+///
+/// A bare `None` cannot serve, because Rust would not know which kind of memory it lacks.
+#[derive(Clone, Copy, Debug)]
+#[doc(alias("nullptr", "NULL"))]
+pub struct Null;
 
 /// A kernel's parameter list: a tuple of up to 24 [`Param`]s, or [`Dynamic`](crate::Dynamic).
 pub trait Signature: sealed::Sizes {}
@@ -184,6 +191,15 @@ macro_rules! nullable_args {
             #[inline]
             fn lower(&self) -> Lowered<'_, $param> {
                 Lowered { value: self.as_ptr(), access: None }
+            }
+        }
+
+        impl<T> Arg<$param> for Null {}
+
+        impl<T> sealed::Lower<$param> for Null {
+            #[inline]
+            fn lower(&self) -> Lowered<'_, $param> {
+                Lowered { value: ptr::null_mut::<T>() as _, access: None }
             }
         }
 

@@ -13,7 +13,7 @@ pub mod nvrtc;
 mod submit;
 
 pub(crate) use args::sealed::{Lower, Lowered};
-pub use args::{Arg, Args, Param, Signature, lower};
+pub use args::{Arg, Args, Null, Param, Signature, lower};
 pub use config::{Dim3, Launch, LaunchWith};
 pub use dynamic::{ArgList, Dynamic};
 pub use function::{CachePreference, Function, FunctionAttributes};

@@ -1,6 +1,6 @@
 //! Generated launchers, for every kind of kernel and parameter.
 
-use cuda_safe::{BFloat16, Bool, Buffer, DevicePtr, Half, Launch, Result};
+use cuda_safe::{BFloat16, Bool, Buffer, DevicePtr, Half, Launch, Null, Result};
 use cuda_tests::foreign::one::geometry::{self, Axis, Body};
 use cuda_tests::foreign::one::{self as first, *};
 use cuda_tests::foreign::{self, two as second};
@@ -72,15 +72,16 @@ fn short_floats_bools_and_vectors_keep_their_values_and_alignment() -> Result<()
 }
 
 #[test]
-fn void_pointers_take_any_memory_and_none_is_null() -> Result<()> {
+fn void_pointers_take_any_memory_and_null_and_none_are_null() -> Result<()> {
     let gpu = gpu();
     let (from, extra, mut to) =
-        (gpu.a.upload(&[0x0201_u16])?, gpu.a.upload(&[10])?, gpu.a.zeros::<u8>(2)?);
+        (gpu.a.upload(&[0x0003_0201_u32])?, gpu.a.upload(&[10])?, gpu.a.zeros::<u8>(3)?);
     unsafe {
         bytes(&gpu.b, one(), &from, &mut to, 0, Some(&extra))?;
         bytes(&gpu.a, one(), from.slice(..)?, to.alias(), 1, None::<&Buffer<i32>>)?;
+        bytes(&gpu.a, one(), &from, &mut to, 2, Null)?;
     }
-    assert_eq!(gpu.b.download(&to)?, [11, 102]);
+    assert_eq!(gpu.b.download(&to)?, [11, 102, 103]);
     Ok(())
 }
 
