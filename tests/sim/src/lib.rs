@@ -21,8 +21,8 @@
 //! A [`Machine`] gives one test its own devices, a log of calls, and failures on demand.
 //!
 //! What is not modelled returns "not supported". That includes tensor-core and bulk-copy
-//! instructions. Launches made from C++ with `<<<>>>` go straight to the real runtime, and are
-//! never seen.
+//! instructions. C++ in the program reaches the simulator too, so `<<<>>>` runs any kernel that
+//! `cuda-kernels-build` has compiled, and fails for other kernels.
 
 mod api;
 mod exec;

@@ -6,7 +6,7 @@ use cuda_sys::driver::*;
 
 use super::{errors, of, put};
 use crate::exec::Shape;
-use crate::world::{Result, World, fail, invalid};
+use crate::world::{Id, Result, World, fail, invalid};
 
 fn attribute(
     world: &World,
@@ -24,10 +24,27 @@ fn attribute(
     } as c_int)
 }
 
+pub(super) fn set_attribute(
+    world: &mut World,
+    function: Id,
+    attribute: CUfunction_attribute,
+    value: c_int,
+) -> Result {
+    match attribute {
+        CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => {
+            world.allow_shared(function, value as usize)
+        }
+        CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT if (-1..=100).contains(&value) => {
+            world.facts(function).map(drop)
+        }
+        _ => invalid("that attribute cannot have that value"),
+    }
+}
+
 /// # Safety
 ///
 /// As for `cuLaunchKernelEx`.
-unsafe fn launch(
+pub(super) unsafe fn launch(
     world: &mut World,
     config: &CUlaunchConfig,
     function: CUfunction,
@@ -68,11 +85,8 @@ functions! { driver, CUresult, |w, what|
     };
     cuFuncGetAttribute(out: *mut c_int, which: CUfunction_attribute, f: CUfunction) on of(f) =>
         put(out, attribute(w, f, which)?);
-    cuFuncSetAttribute(f: CUfunction, which: CUfunction_attribute, value: c_int) on of(f) => match which {
-        CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES => w.allow_shared(f.addr(), value as usize),
-        CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT if (-1..=100).contains(&value) => w.facts(f.addr()).map(drop),
-        _ => invalid("that attribute cannot have that value"),
-    };
+    cuFuncSetAttribute(f: CUfunction, which: CUfunction_attribute, value: c_int) on of(f) =>
+        set_attribute(w, f.addr(), which, value);
     cuFuncSetCacheConfig(f: CUfunction, config: CUfunc_cache) on of(f) => w.facts(f.addr()).map(drop);
     cuOccupancyMaxActiveBlocksPerMultiprocessor(out: *mut c_int, f: CUfunction, threads: c_int, shared: usize) on of(f) => {
         let facts = w.facts(f.addr())?;

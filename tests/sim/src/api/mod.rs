@@ -31,15 +31,17 @@ mod devices;
 mod errors;
 mod graphs;
 mod kernels;
+mod linked;
 mod mappings;
 mod memory;
 mod modules;
 mod pools;
+mod redirect;
 mod runtime;
 mod streams;
 mod strided;
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -82,7 +84,8 @@ pub(crate) fn install(missing: &[&str]) -> std::result::Result<(), String> {
             .concat(),
         missing,
     )?;
-    fill(tables[1], [&runtime::table(), &errors::runtime()[..]].concat(), missing)?;
+    let runtime = [&runtime::table(), &linked::table(), &errors::runtime()[..]].concat();
+    redirect::runtime(&fill(tables[1], runtime, missing)?)?;
     if cuda_sys::linked::listen(world::learn_linked) {
         Ok(())
     } else {
@@ -90,23 +93,32 @@ pub(crate) fn install(missing: &[&str]) -> std::result::Result<(), String> {
     }
 }
 
-fn fill(table: &Table, entries: Vec<Entry>, missing: &[&str]) -> std::result::Result<(), String> {
+/// Returns each symbol of the table, with the function that now answers for it or null.
+fn fill(
+    table: &Table,
+    entries: Vec<Entry>,
+    missing: &[&str],
+) -> std::result::Result<Vec<(CString, *const c_void)>, String> {
     // Both status types are 32 bits with 801 for "not supported", and in C the caller cleans up
     // its own arguments.
     extern "C" fn not_supported() -> CUresult {
         let message = Some("the simulator does not model this call".into());
         errors::explain(Failure { code: CUDA_ERROR_NOT_SUPPORTED, message })
     }
+    let mut answers = Vec::new();
     let resolver = |symbol: &CStr| {
         let means_it = |name: &str| table.symbol(name) == Some(symbol);
-        match entries.iter().find(|(name, _)| means_it(name)) {
+        let address = match entries.iter().find(|(name, _)| means_it(name)) {
             _ if missing.iter().any(|name| means_it(name)) => std::ptr::null(),
             Some((_, address)) => *address,
             None => not_supported as *const c_void,
-        }
+        };
+        answers.push((symbol.to_owned(), address));
+        address
     };
     // SAFETY: each entry has its symbol's signature, and is a plain function.
-    unsafe { table.set_resolver(resolver) }.map_err(|error| error.to_string())
+    unsafe { table.set_resolver(resolver) }.map_err(|error| error.to_string())?;
+    Ok(answers)
 }
 
 /// The machine of a handle, unless it is null or one of the default streams.

@@ -10,7 +10,6 @@ use super::contexts::{set_current, set_peer};
 use super::devices::{NAME, attribute, can_access_peer, uuid};
 use super::memory::{ANYWHERE, FROM_DEVICE, ON_DEVICE, TO_DEVICE, address, copy, fill, pointer};
 use super::{handle, of, put, streams};
-use crate::exec::Shape;
 use crate::world::{Kind, Result, Thread, World, fail};
 
 fn start(world: &mut World) -> Result<&mut World> {
@@ -24,7 +23,7 @@ fn start(world: &mut World) -> Result<&mut World> {
 }
 
 /// Makes sure that a context is current: device 0's primary one, if the thread has none.
-fn ready(world: &mut World) -> Result<&mut World> {
+pub(super) fn ready(world: &mut World) -> Result<&mut World> {
     let world = start(world)?;
     if let Some(device) = Thread::context().map_or(Some(0), |id| world.device_of_primary(id)) {
         set_current(Some(world.retain_primary(device, true)));
@@ -32,7 +31,7 @@ fn ready(world: &mut World) -> Result<&mut World> {
     world.current().map(|_| world)
 }
 
-fn sides(kind: cudaMemcpyKind) -> Result<[bool; 2]> {
+pub(super) fn sides(kind: cudaMemcpyKind) -> Result<[bool; 2]> {
     let kinds = [ANYWHERE, TO_DEVICE, FROM_DEVICE, ON_DEVICE, ANYWHERE];
     kinds.get(kind.0 as usize).copied().ok_or(CUresult(cudaErrorInvalidMemcpyDirection.0).into())
 }
@@ -142,14 +141,4 @@ functions! { runtime, cudaError, |w, what|
     cudaEventQuery(event: cudaEvent_t) on of(event) => w.query_event(event);
     cudaEventSynchronize(event: cudaEvent_t) on of(event) => w.synchronize_event(event);
     cudaEventElapsedTime(out: *mut f32, start: cudaEvent_t, end: cudaEvent_t) on of(start) => put(out, w.elapsed(start, end)?);
-
-    cudaGetFuncBySymbol(out: *mut cudaFunction_t, function: *const c_void) =>
-        put(out, handle(ready(w)?.linked_function(function.addr())?));
-    cudaGetSymbolAddress(out: *mut *mut c_void, variable: *const c_void) =>
-        ready(w)?.linked(variable.addr()).and_then(|(module, name)| put(out, pointer(w.module_variable(module, name)?.0)));
-    cudaLaunchKernel(function: *const c_void, grid: dim3, block: dim3, args: *mut *mut c_void, shared: usize, s: cudaStream_t) on of(s) => {
-        let [grid, block] = [grid, block].map(|size| [size.x, size.y, size.z]);
-        let (function, s) = (ready(w)?.linked_function(function.addr())?, w.stream(s)?);
-        w.launch(function, Shape { grid, block, dynamic_shared: shared, workspace: None }, s, args)
-    };
 }
