@@ -45,7 +45,25 @@ fn main() {
     loaded.file("kernels/probes.cu").file("kernels/ordinary.cu").file("kernels/libraries.cu");
     loaded.file("../samples/kernels/add_five.cu").compile_ptx();
 
+    patterns();
     nvtx_tool();
+}
+
+/// The ways in which real projects write their kernels.
+fn patterns() {
+    let file = |name: &str| format!("kernels/patterns/{name}.cu");
+    let mut templates = build();
+    templates.files(["templates", "wrappers"].map(file)).instance("walk<Step::Up, false, 9>");
+    templates.compile("patterns");
+    build().file(file("for_ptx")).device_only(true).instance("set<short>").compile("for_ptx");
+    build().file(file("twin")).define("AMOUNT", "1").compile("small_twin");
+    build().file(file("twin")).define("AMOUNT", "1000").compile("large_twin");
+
+    // It needs an old and a new architecture, whatever CUDAARCHS says.
+    let mut varied = build();
+    varied.flag("-gencode=arch=compute_75,code=compute_75");
+    varied.flag("-gencode=arch=compute_80,code=compute_80");
+    varied.file(file("by_architecture")).compile("by_architecture");
 }
 
 fn nvtx_tool() {

@@ -104,10 +104,13 @@ pub use profiling::cupti;
 pub use profiling::nvtx;
 pub use profiling::range::ProfilerRange;
 pub use stream::{Event, EventOptions, Stream, StreamOptions, outside_capture};
+pub use {float8, half, num_complex};
 
 /// What macros and generated launchers call. It is not for use by hand.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::error::check_status;
-    pub use crate::kernel::{LinkedFile, lower};
+    pub use crate::kernel::{
+        HostFunction, LinkedFile, LinkedKernel, LinkedVariables, by_value, lower,
+    };
 }

@@ -4,51 +4,85 @@
 //! only a host address in `cudaLaunchKernel`, and so `cuda-kernels-build` gives each file a [`Unit`].
 
 use std::ffi::c_void;
-use std::sync::{Once, OnceLock};
+use std::sync::atomic::{AtomicPtr, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
-static LISTENER: OnceLock<fn(&'static Unit)> = OnceLock::new();
+struct Registry {
+    units: Vec<&'static Unit>,
+    listener: Option<fn(&'static Unit)>,
+}
 
-/// A function that returns the host address of a kernel or a variable, and its name in the PTX.
-type Item = (extern "C" fn() -> *const c_void, &'static str);
+fn registry() -> MutexGuard<'static, Registry> {
+    static REGISTRY: Mutex<Registry> = Mutex::new(Registry { units: Vec::new(), listener: None });
+    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// The kernels and variables of one `.cu` file.
 #[derive(Debug)]
 pub struct Unit {
     ptx: &'static str,
-    items: &'static [Item],
-    announced: Once,
+    /// The name in the PTX of each kernel and variable.
+    names: &'static [&'static str],
+    /// The host address for each name. They are filled in before `main`, as the file registers.
+    addresses: &'static [AtomicPtr<c_void>],
 }
 
 impl Unit {
     /// For generated code.
     #[doc(hidden)]
-    pub const fn new(ptx: &'static str, items: &'static [Item]) -> Self {
-        Self { ptx, items, announced: Once::new() }
+    pub const fn new(
+        ptx: &'static str,
+        names: &'static [&'static str],
+        addresses: &'static [AtomicPtr<c_void>],
+    ) -> Self {
+        Self { ptx, names, addresses }
     }
 
-    /// For generated code, which calls it before it hands out a host address.
+    /// Adds the unit to the program's list. Generated code calls this once, before `main`.
+    #[doc(hidden)]
+    pub fn enrol(&'static self) {
+        let mut registry = registry();
+        registry.units.push(self);
+        let listener = registry.listener;
+        drop(registry);
+        listener.inspect(|listener| listener(self));
+    }
+
+    /// Returns the host address of one of the [`items`](Self::items), for generated code.
     #[doc(hidden)]
     #[inline]
-    pub fn announce(&'static self) {
-        if let Some(listener) = LISTENER.get() {
-            self.announced.call_once(|| listener(self));
-        }
+    pub fn address(&self, index: usize) -> *const c_void {
+        self.addresses[index].load(Ordering::Relaxed)
     }
 
-    /// The file as PTX, for the oldest architecture that it was built for.
+    /// The file as PTX, for the oldest architecture that has the most kernels.
     pub fn ptx(&self) -> &'static str {
         self.ptx
     }
 
     /// Each kernel's and variable's host address, and its name in the PTX.
     pub fn items(&self) -> impl Iterator<Item = (*const c_void, &'static str)> {
-        self.items.iter().map(|(address, name)| (address(), *name))
+        self.names.iter().enumerate().map(|(index, name)| (self.address(index), *name))
     }
 }
 
-/// Has `listener` called with each unit, once, when one of its kernels is next used.
+/// Returns every unit in the program.
+pub fn units() -> Vec<&'static Unit> {
+    registry().units.clone()
+}
+
+/// Has `listener` called once with each unit: now for those in the program, and later for any
+/// that are loaded later.
 ///
 /// There can be one listener. Returns whether this is it.
 pub fn listen(listener: fn(&'static Unit)) -> bool {
-    LISTENER.set(listener).is_ok()
+    let mut registry = registry();
+    if registry.listener.is_some() {
+        return false;
+    }
+    registry.listener = Some(listener);
+    let units = registry.units.clone();
+    drop(registry);
+    units.into_iter().for_each(listener);
+    true
 }

@@ -29,6 +29,34 @@ pub mod foreign {
     include!(concat!(env!("OUT_DIR"), "/relocatable.rs"));
 }
 
+/// The templates and host functions of kernels/patterns.
+pub mod patterns {
+    include!(concat!(env!("OUT_DIR"), "/patterns.rs"));
+}
+
+/// The kernels and variables of kernels/patterns/for_ptx.cu.
+pub mod for_ptx {
+    include!(concat!(env!("OUT_DIR"), "/for_ptx.rs"));
+}
+
+/// The kernels of kernels/patterns/by_architecture.cu.
+pub mod by_architecture {
+    include!(concat!(env!("OUT_DIR"), "/by_architecture.rs"));
+}
+
+/// The two builds of kernels/patterns/twin.cu.
+pub mod twins {
+    /// The build that adds 1.
+    pub mod small {
+        include!(concat!(env!("OUT_DIR"), "/small_twin.rs"));
+    }
+
+    /// The build that adds 1000.
+    pub mod large {
+        include!(concat!(env!("OUT_DIR"), "/large_twin.rs"));
+    }
+}
+
 /// The kernels and variables of kernels/features.cu.
 pub mod features {
     include!(concat!(env!("OUT_DIR"), "/features.rs"));

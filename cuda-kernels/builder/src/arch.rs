@@ -16,6 +16,11 @@ impl Arch {
         format!("compute_{}{}", self.number, self.suffix)
     }
 
+    /// The flag that has nvcc make PTX for it, and no machine code.
+    pub(crate) fn ptx_flag(&self) -> String {
+        format!("-gencode=arch={0},code={0}", self.virtual_name())
+    }
+
     /// As in `sm_90a`.
     pub(crate) fn real_name(&self) -> String {
         format!("sm_{}{}", self.number, self.suffix)

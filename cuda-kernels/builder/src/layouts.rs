@@ -1,9 +1,19 @@
 //! Writes the Rust form of a struct or an enum.
 
-use crate::signature::{Body, Definition, Field, rust_name};
+use crate::names::rust_name;
+use crate::signature::{Body, Definition, Field, TENSOR_MAP};
 
-/// `allow` is an attribute for each item.
-pub(crate) fn generate(definition: &Definition, allow: &str) -> String {
+/// Lets a launcher take what `cuTensorMapEncodeTiled` has written.
+const FROM_TENSOR_MAP: &str = "
+impl ::core::convert::From<::cuda_safe::sys::driver::CUtensorMap> for CUtensorMap_st {
+    fn from(map: ::cuda_safe::sys::driver::CUtensorMap) -> Self {
+        Self { opaque: map.opaque }
+    }
+}
+";
+
+/// `resolve` gives the paths of the generated types within a Rust type.
+pub(crate) fn generate(definition: &Definition, resolve: impl Fn(&str) -> String) -> String {
     let Definition { name, cpp, size, align, body, .. } = definition;
     let mut facts =
         vec![format!("size_of::<{name}>() == {size} && align_of::<{name}>() == {align}")];
@@ -15,7 +25,7 @@ pub(crate) fn generate(definition: &Definition, allow: &str) -> String {
             facts.extend(fields.iter().map(offset));
             format!(
                 "#[repr(C, align({align}))]\npub struct {name} {{\n{}}}\n",
-                members(fields, *size)
+                members(fields, *size, resolve)
             )
         }
         Body::Enumerators { rust, values, .. } => {
@@ -27,18 +37,17 @@ pub(crate) fn generate(definition: &Definition, allow: &str) -> String {
             };
             let constants: String = values.iter().map(constant).collect();
             format!(
-                "#[derive(Eq, Hash)]\n#[repr(transparent)]\npub struct {name}(pub {rust});\n\n{allow}\nimpl {name} {{\n{constants}}}\n"
+                "#[derive(Eq, Hash)]\n#[repr(transparent)]\npub struct {name}(pub {rust});\n\nimpl {name} {{\n{constants}}}\n"
             )
         }
     };
     let checks: String = facts.iter().map(|fact| format!("    assert!({fact});\n")).collect();
+    let conversion = if cpp == TENSOR_MAP { FROM_TENSOR_MAP } else { "" };
     format!(
         r"
 /// `{cpp}`. Its default is all zeros.
-{allow}
 #[derive(Clone, Copy, Debug, PartialEq)]
 {declaration}
-{allow}
 const _: () = {{
 {checks}
     // SAFETY: its fields take any bytes, and by the checks above they leave no gaps.
@@ -54,12 +63,12 @@ const _: () = {{
         }}
     }}
 }};
-"
+{conversion}"
     )
 }
 
 /// The fields, and an array of bytes for each gap.
-fn members(fields: &[Field], size: usize) -> String {
+fn members(fields: &[Field], size: usize, resolve: impl Fn(&str) -> String) -> String {
     let gap = |from: usize, to: usize| match to.saturating_sub(from) {
         0 => String::new(),
         len => format!(
@@ -73,7 +82,7 @@ fn members(fields: &[Field], size: usize) -> String {
             "    /// `{}`.\n    pub {}: {},\n",
             field.cpp,
             rust_name(&field.name),
-            field.rust
+            resolve(&field.rust)
         );
         end = field.offset + field.size;
     }

@@ -13,6 +13,8 @@
 //! include!(concat!(env!("OUT_DIR"), "/kernels.rs"));
 //! ```
 //!
+//! Every kernel that nvcc emits gets a launcher, a template gets a generic one, and each
+//! `extern "C"` host function gets a wrapper in the module `host`.
 //! A `const T*` parameter takes a shared view, a `T*` a mutable one, and the rest go by value.
 //! Structs and enums get Rust types, and C++ namespaces become modules. nvcc checks every signature
 //! and layout that was read, so a misreading is a build error and never a wrong launch.
@@ -25,23 +27,41 @@
 //! `all`, `all-major` and `native` are understood.
 
 mod arch;
+mod cache;
+mod check;
+mod comments;
+mod emitted;
+mod generic;
+mod glue;
+mod host;
+mod launchers;
 mod layouts;
+mod libclang;
+mod link;
+mod names;
 mod nvcc;
+mod placement;
+mod ptx;
 mod read;
 mod rust;
 mod signature;
 mod symbols;
+mod templates;
 mod types;
+mod unit;
 mod wrapper;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::{env, fs, process, thread};
 
+use self::cache::Trace;
 use self::nvcc::Nvcc;
-use self::signature::{Unit, identifier};
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Error = Box<dyn std::error::Error + Send + Sync>;
+type Result<T> = std::result::Result<T, Error>;
 
 /// A set of `.cu` files to compile.
 ///
@@ -53,6 +73,7 @@ pub struct Build {
     flags: Vec<String>,
     instances: Vec<String>,
     relocatable: bool,
+    device_only: bool,
     min_architecture: u32,
 }
 
@@ -66,6 +87,11 @@ impl Build {
     pub fn file(&mut self, path: impl AsRef<Path>) -> &mut Self {
         self.files.push(path.as_ref().to_owned());
         self
+    }
+
+    /// Adds several source files, such as all those in a folder.
+    pub fn files(&mut self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> &mut Self {
+        paths.into_iter().fold(self, Self::file)
     }
 
     /// Adds a folder in which `#include` looks.
@@ -84,8 +110,9 @@ impl Build {
         self
     }
 
-    /// Asks for one instance of a kernel template. `"tile<float, 16>"` gets the launcher
-    /// `tile_float_16`. Only [`compile`](Self::compile) makes instances.
+    /// Asks for an instance of a kernel template that the source never makes itself. With
+    /// `"tile<float, 16>"`, Rust can call `tile::<f32, 16>` or `tile_float_16`.
+    /// Only [`compile`](Self::compile) makes instances.
     pub fn instance(&mut self, instance: &str) -> &mut Self {
         self.instances.push(instance.trim().trim_start_matches("::").into());
         self
@@ -94,6 +121,14 @@ impl Build {
     /// Whether device code in one file may call device code in another. That can slow kernels.
     pub fn relocatable(&mut self, relocatable: bool) -> &mut Self {
         self.relocatable = relocatable;
+        self
+    }
+
+    /// Whether to compile only the device code, for files that were written for `nvcc -ptx` and
+    /// whose host pass does not compile. Kernels and variables are reached from Rust as usual.
+    /// Host functions are left out.
+    pub fn device_only(&mut self, device_only: bool) -> &mut Self {
+        self.device_only = device_only;
         self
     }
 
@@ -111,15 +146,16 @@ impl Build {
     /// Writes `OUT_DIR/k.ptx` for each `k.cu`, to be loaded at run time. The PTX is for the oldest
     /// architecture asked for, so that it runs on all of them.
     pub fn compile_ptx(&self) {
-        or_exit(self.each(|nvcc, source, stem| {
-            nvcc.ptx(source, &nvcc.out_dir().join(format!("{stem}.ptx")))
+        or_exit(self.each(|nvcc, source, stem, trace| {
+            nvcc.compile(nvcc.ptx(), source, &nvcc.out_dir().join(format!("{stem}.ptx")), trace)
         }));
     }
 
     /// Writes `OUT_DIR/k.fatbin` for each `k.cu`, with code for every architecture asked for.
     pub fn compile_fatbin(&self) {
-        or_exit(self.each(|nvcc, source, stem| {
-            nvcc.for_all("-fatbin", source, &nvcc.out_dir().join(format!("{stem}.fatbin")))
+        or_exit(self.each(|nvcc, source, stem, trace| {
+            let output = nvcc.out_dir().join(format!("{stem}.fatbin"));
+            nvcc.compile(nvcc.for_all("-fatbin"), source, &output, trace)
         }));
     }
 
@@ -128,73 +164,13 @@ impl Build {
         or_exit(self.each(Nvcc::cubins));
     }
 
-    fn link(&self, name: &str) -> Result<()> {
-        if name.is_empty() || identifier(name) != name.replace('-', "_") {
-            return Err(format!("`{name}` must be made of letters, digits, `-` and `_`").into());
-        }
-        let (sources, nvcc) = self.start()?;
-        let library = identifier(&format!(
-            "{}_{}_{name}",
-            env::var("CARGO_PKG_NAME")?,
-            env::var("CARGO_PKG_VERSION")?
-        ));
-        let mut units = Vec::new();
-        for (index, source) in sources.iter().enumerate() {
-            let name = identifier(&format!("{library}_{index}_{}", stem(source)));
-            units.push(read::unit(source, name, &self.instances, &nvcc.libclang_args())?);
-        }
-        let file =
-            |unit: &Unit, ending: &str| nvcc.out_dir().join(format!("{}{ending}", unit.name));
-        in_parallel(units.iter_mut(), |unit| {
-            fs::write(file(unit, ".cu"), wrapper::for_linking(unit))?;
-            nvcc.for_all("-c", &file(unit, ".cu"), &file(unit, ".o"))?;
-            fs::write(file(unit, "_named.cu"), wrapper::for_naming(unit))?;
-            nvcc.ptx(&file(unit, "_named.cu"), &file(unit, ".ptx"))?;
-            let ptx = wrapper::take_names(&fs::read_to_string(file(unit, ".ptx"))?, unit)?;
-            for name in wrapper::unlaunchable(&ptx, unit) {
-                println!(
-                    "cargo::warning={}: the kernel `{name}` has no launcher: libclang did not see it, \
-                     or it is a template's instance that `Build::instance` has not asked for",
-                    unit.source.display()
-                );
-            }
-            Ok(fs::write(file(unit, ".ptx"), ptx)?)
-        })?;
-        // Only now, so that nvcc has had its say about a source that does not compile.
-        let made = |wanted: &&String| {
-            units.iter().flat_map(|unit| &unit.kernels).any(|kernel| kernel.cpp == **wanted)
-        };
-        if let Some(missing) = self.instances.iter().find(|wanted| !made(wanted)) {
-            return Err(format!(
-                "no file has a kernel template of which `{missing}` is an instance"
-            )
-            .into());
-        }
-        fs::write(
-            nvcc.out_dir().join(format!("{name}.rs")),
-            rust::generate(&units, nvcc.version(), &nvcc.contents())?,
-        )?;
-
-        let mut objects: Vec<PathBuf> = units.iter().map(|unit| file(unit, ".o")).collect();
-        if env::var("CARGO_CFG_TARGET_OS")? != "windows" {
-            symbols::make_private(&units, &objects)?;
-        }
-        if self.relocatable {
-            let joined = nvcc.out_dir().join(format!("{library}_device_link.o"));
-            nvcc.device_link(&objects, &joined)?;
-            objects.push(joined);
-        }
-        nvcc::archive(&objects, &library)?;
-        if self.relocatable {
-            println!("cargo::rustc-link-lib=static=cudadevrt");
-        }
-        Ok(())
-    }
-
     /// Runs `write` on each source, with the stem that its output takes.
-    fn each(&self, write: impl Fn(&Nvcc, &Path, &str) -> Result<()> + Sync) -> Result<()> {
+    fn each(
+        &self,
+        write: impl Fn(&Nvcc, &Path, &str, &mut Trace) -> Result<()> + Sync,
+    ) -> Result<()> {
         let (sources, nvcc) = self.start()?;
-        let mut stems = std::collections::BTreeSet::new();
+        let mut stems = BTreeSet::new();
         if let Some(twice) = sources.iter().find(|source| !stems.insert(stem(source))) {
             return Err(format!(
                 "two files are named `{}`, and would have one output",
@@ -202,7 +178,13 @@ impl Build {
             )
             .into());
         }
-        in_parallel(sources.iter(), |source| write(&nvcc, source, &stem(source)))
+        let written = in_parallel(sources.len(), |index| {
+            let mut trace = Trace::default();
+            write(&nvcc, &sources[index], &stem(&sources[index]), &mut trace)?;
+            nvcc::report(&trace);
+            Ok(())
+        });
+        written.map(drop)
     }
 
     fn start(&self) -> Result<(Vec<PathBuf>, Nvcc)> {
@@ -214,24 +196,29 @@ impl Build {
             fs::read(file).map_err(|error| format!("cannot read {}: {error}", file.display()))?;
             Ok(std::path::absolute(file)?)
         };
-        let sources = self.files.iter().map(check).collect::<Result<_>>()?;
+        // A folder is listed in no fixed order, and the same files must give the same program.
+        let sources = self.files.iter().map(check).collect::<Result<BTreeSet<_>>>()?;
         let flags = self.flags.iter().cloned().chain(self.relocatable.then(|| "-rdc=true".into()));
-        Ok((sources, Nvcc::find(flags.collect(), self.min_architecture)?))
+        Ok((sources.into_iter().collect(), Nvcc::find(flags.collect(), self.min_architecture)?))
     }
 }
 
-/// On as many threads as Cargo allows.
-fn in_parallel<I: Iterator + Send>(
-    items: I,
-    work: impl Fn(I::Item) -> Result<()> + Sync,
-) -> Result<()> {
+/// Calls `work` with each index below `count`, on as many threads as Cargo allows, and returns the
+/// results in order. No more work is started after a failure.
+fn in_parallel<R: Send>(count: usize, work: impl Fn(usize) -> Result<R> + Sync) -> Result<Vec<R>> {
     let threads = env::var("NUM_JOBS").ok().and_then(|jobs| jobs.parse().ok()).unwrap_or(1_usize);
-    let items = Mutex::new(items);
-    let worker = || std::iter::from_fn(|| items.lock().ok()?.next()).try_for_each(&work);
-    thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads.max(1)).map(|_| scope.spawn(worker)).collect();
-        workers.into_iter().try_for_each(|worker| worker.join().map_err(|_| "a thread panicked")?)
-    })
+    let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+    let worker = || {
+        let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        for index in indices.take_while(|index| *index < count) {
+            let result = work(index).inspect_err(|_| next.store(count, Ordering::Relaxed));
+            _ = results.lock().map(|mut results| results.push((index, result)));
+        }
+    };
+    thread::scope(|scope| (0..threads.max(1)).for_each(|_| _ = scope.spawn(worker)));
+    let mut results = results.into_inner().map_err(|_| "a thread panicked")?;
+    results.sort_by_key(|(index, _)| *index);
+    results.into_iter().map(|(_, result)| result).collect()
 }
 
 fn stem(path: &Path) -> String {

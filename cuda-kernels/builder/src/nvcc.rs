@@ -11,11 +11,16 @@ use cuda_sys_toolkit::{Search, Toolkit};
 
 use crate::Result;
 use crate::arch::{self, Arch};
+use crate::cache::{self, Trace};
+use crate::emitted::text_of;
+
+/// What changes nvcc's work without appearing in its command line.
+const ENVIRONMENT: [&str; 5] =
+    ["NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH", "CPLUS_INCLUDE_PATH"];
 
 pub(crate) struct Nvcc {
     toolkit: Toolkit,
     architectures: Vec<Arch>,
-    libclang_args: Vec<String>,
     tool: cc::Tool,
     /// What the user has asked for.
     flags: Vec<String>,
@@ -29,12 +34,14 @@ impl Nvcc {
             env::var_os("OUT_DIR").ok_or("OUT_DIR is not set: call this from build.rs")?;
         let search = Search::from_env();
         search.rerun_if_changed();
-        println!("cargo::rerun-if-env-changed=CUDAARCHS");
-        println!("cargo::rerun-if-env-changed=NVCC_CCBIN");
+        for variable in ["CUDAARCHS"].iter().chain(&ENVIRONMENT) {
+            println!("cargo::rerun-if-env-changed={variable}");
+        }
         let (toolkit, libclang) = (search.toolkit()?, search.libclang()?);
         // cc knows where to find MSVC even when it is not on `PATH`.
-        let libclang_args =
-            if cfg!(windows) { Vec::new() } else { search.host_compiler()?.libclang_args() };
+        if !cfg!(windows) {
+            search.host_compiler()?;
+        }
         // SAFETY: `Build` asks to be used while the build script has one thread.
         unsafe {
             libclang.select();
@@ -60,7 +67,7 @@ impl Nvcc {
         // With any debug info cc passes `-G`, which turns the optimisation of kernels off.
         build.cuda(true).debug(false).warnings(false).opt_level(2);
         let tool = build.ccbin(env::var_os("NVCC_CCBIN").is_none()).try_get_compiler()?;
-        Ok(Self { toolkit, architectures, libclang_args, tool, flags, out_dir: out_dir.into() })
+        Ok(Self { toolkit, architectures, tool, flags, out_dir: out_dir.into() })
     }
 
     pub(crate) fn out_dir(&self) -> &Path {
@@ -78,46 +85,33 @@ impl Nvcc {
         format!("code for {} from CUDA {}", codes.join(", "), self.toolkit.version())
     }
 
-    /// What makes libclang see the declarations that nvcc's host pass sees.
-    pub(crate) fn libclang_args(&self) -> Vec<String> {
-        let fixed = "-x cuda -std=c++17 --cuda-host-only -nocudainc -nocudalib -ferror-limit=0 \
-                     -D__CUDACC__ -include cuda_runtime.h";
-        let mut args: Vec<String> = fixed.split_whitespace().map(String::from).collect();
-        for folder in [self.toolkit.include_dir(), &self.toolkit.include_dir().join("cccl")] {
-            args.extend(["-isystem".into(), folder.display().to_string()]);
-        }
-        args.extend(self.libclang_args.iter().cloned());
-        let (major, minor) = (self.version() / 1000, self.version() % 1000 / 10);
-        args.extend([
-            format!("-D__CUDACC_VER_MAJOR__={major}"),
-            format!("-D__CUDACC_VER_MINOR__={minor}"),
-        ]);
-        let changes_meaning = |flag: &&String| {
-            ["-I", "-D", "-U", "-std=", "--std="].iter().any(|s| flag.starts_with(s))
-        };
-        args.extend(self.flags.iter().filter(changes_meaning).cloned());
-        args
-    }
-
-    /// Compiles one file for every architecture. `form` is `-c` or `-fatbin`.
-    pub(crate) fn for_all(&self, form: &str, source: &Path, output: &Path) -> Result<()> {
+    /// Returns a command that compiles for every architecture. `form` is `-c` or `-fatbin`.
+    pub(crate) fn for_all(&self, form: &str) -> Command {
         let mut command = self.command();
         command.args(self.architectures.iter().flat_map(Arch::flags)).args(["--threads=0", form]);
-        self.compile(command, source, output)
+        command
     }
 
-    pub(crate) fn ptx(&self, source: &Path, output: &Path) -> Result<()> {
+    /// Returns a command that writes PTX for the oldest architecture.
+    pub(crate) fn ptx(&self) -> Command {
         let mut command = self.command();
         command.arg(format!("-arch={}", self.architectures[0].virtual_name())).arg("-ptx");
-        self.compile(command, source, output)
+        command
+    }
+
+    /// Only preprocesses a file, as for the newest architecture.
+    pub(crate) fn preprocess(&self, source: &Path, output: &Path) -> Result<()> {
+        let mut command = self.command();
+        command.args(self.architectures.last().map(Arch::ptx_flag));
+        output_of(command.arg("-E").arg("-o").arg(output).arg(source)).map(drop)
     }
 
     /// Writes `{stem}.sm_90.cubin` and the like, one for each architecture.
-    pub(crate) fn cubins(&self, source: &Path, stem: &str) -> Result<()> {
+    pub(crate) fn cubins(&self, source: &Path, stem: &str, trace: &mut Trace) -> Result<()> {
         self.architectures.iter().map(Arch::real_name).try_for_each(|name| {
             let mut command = self.command();
             command.arg(format!("-arch={name}")).arg("-cubin");
-            self.compile(command, source, &self.out_dir.join(format!("{stem}.{name}.cubin")))
+            self.compile(command, source, &self.out_dir.join(format!("{stem}.{name}.cubin")), trace)
         })
     }
 
@@ -136,25 +130,130 @@ impl Nvcc {
         command
     }
 
-    fn compile(&self, mut command: Command, source: &Path, output: &Path) -> Result<()> {
-        let rule = output.with_extension("d");
-        run(command.arg("-MD").arg("-MF").arg(&rule).arg("-o").arg(output).arg(source))?;
-        for file in prerequisites(&fs::read_to_string(rule)?) {
-            if !Path::new(&file).starts_with(&self.out_dir) {
-                println!("cargo::rerun-if-changed={file}");
-            }
+    /// Returns text that differs whenever `command` could give another result from the same files.
+    pub(crate) fn key(&self, command: &Command) -> String {
+        format!("{command:?} {:?} {}", ENVIRONMENT.map(env::var_os), self.toolkit.version())
+    }
+
+    /// Runs `command` on `source`, unless `output` is up to date.
+    pub(crate) fn compile(
+        &self,
+        command: Command,
+        source: &Path,
+        output: &Path,
+        trace: &mut Trace,
+    ) -> Result<()> {
+        self.run_if_stale(command, source, output, Inputs::FromRule, None, trace)
+    }
+
+    /// As [`compile`](Self::compile), and leaves just this run's intermediate files in `kept`.
+    pub(crate) fn compile_keeping(
+        &self,
+        mut command: Command,
+        [source, output, kept]: [&Path; 3],
+        device_only: bool,
+        trace: &mut Trace,
+    ) -> Result<()> {
+        command.args(["--keep", "--keep-dir"]).arg(kept);
+        let inputs = if device_only { Inputs::FromText(kept) } else { Inputs::FromRule };
+        self.run_if_stale(command, source, output, inputs, Some(kept), trace)
+    }
+
+    /// Runs only the front end of each device pass on `source`, and shows no warnings. `headers`
+    /// are the files that it includes.
+    pub(crate) fn check_syntax(&self, source: &Path, headers: &BTreeSet<PathBuf>) -> Result<()> {
+        let mut command = self.command();
+        command.args(self.architectures.iter().map(Arch::ptx_flag));
+        command.args(["--threads=0", "-fatbin", "-fdevice-syntax-only", "-w"]);
+        let (output, inputs) = (source.with_extension("checked"), Inputs::Known(headers));
+        self.run_if_stale(command, source, &output, inputs, None, &mut Trace::default())
+    }
+
+    fn run_if_stale(
+        &self,
+        mut command: Command,
+        source: &Path,
+        output: &Path,
+        inputs: Inputs<'_>,
+        kept: Option<&Path>,
+        trace: &mut Trace,
+    ) -> Result<()> {
+        let beside = |ending: &str| PathBuf::from(format!("{}{ending}", output.display()));
+        if let Inputs::FromRule = inputs {
+            command.arg("-MD").arg("-MF").arg(beside(".d"));
         }
-        Ok(())
+        command.arg("-o").arg(output).arg(source);
+        cache::step(&beside(".json"), self.key(&command), trace, |trace| {
+            if let Some(kept) = kept {
+                _ = fs::remove_dir_all(kept);
+                fs::create_dir(kept)?;
+            }
+            let [_, warnings] = output_of(&mut command)?;
+            trace.warnings.extend(warnings.split("\n\n").map(String::from));
+            trace.inputs = match inputs {
+                Inputs::FromRule => prerequisites(&fs::read_to_string(beside(".d"))?).collect(),
+                Inputs::FromText(kept) => included_files(kept)?,
+                Inputs::Known(headers) => headers.clone(),
+            };
+            trace.inputs.extend([source, self.toolkit.nvcc()].map(PathBuf::from));
+            trace.outputs.insert(output.into());
+            Ok(())
+        })
     }
 }
 
-/// Links `objects` into the crate. cuda-sys supplies cudart, of which a process must have just one.
-pub(crate) fn archive(objects: &[PathBuf], name: &str) -> Result<()> {
-    Ok(cc::Build::new().cpp(true).objects(objects).try_compile(name)?)
+/// How to learn which files a run of nvcc has read.
+enum Inputs<'a> {
+    /// From the make rule of `-MD`. For that, nvcc preprocesses for the host pass too.
+    FromRule,
+    /// From the preprocessed text that it has kept in this folder.
+    FromText(&'a Path),
+    Known(&'a BTreeSet<PathBuf>),
 }
 
-/// Returns the standard output. What nvcc says of the source reaches the user as nvcc wrote it.
+/// Returns the files that the line markers of the preprocessed texts in `folder` name.
+fn included_files(folder: &Path) -> Result<BTreeSet<PathBuf>> {
+    let mut names = BTreeSet::new();
+    for file in fs::read_dir(folder)? {
+        let file = file?.path();
+        if file.extension().is_some_and(|ending| ending == "ii") {
+            let text = text_of(file)?;
+            let markers = text
+                .lines()
+                .filter(|line| line.starts_with("# 1 ") || line.starts_with("#line 1 "));
+            names.extend(
+                markers.filter_map(|line| Some(line.split('"').nth(1)?.replace(r"\\", r"\"))),
+            );
+        }
+    }
+    // The preprocessor also names its own sources, such as `<built-in>`.
+    Ok(names.into_iter().map(PathBuf::from).filter(|file| file.is_file()).collect())
+}
+
+/// Tells Cargo which files to watch, and shows the warnings as nvcc wrote them.
+pub(crate) fn report(trace: &Trace) {
+    // Files share headers, and nvcc repeats a warning for each architecture.
+    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let Ok(mut said) = SAID.lock() else { return };
+    for file in trace.inputs.iter().filter(|file| !cache::is_generated(file)) {
+        if said.insert(file.display().to_string()) {
+            println!("cargo::rerun-if-changed={}", file.display());
+        }
+    }
+    for warning in trace.warnings.iter().filter(|warning| said.insert(warning.trim().into())) {
+        warning.lines().for_each(|line| println!("cargo::warning={line}"));
+    }
+}
+
+/// Runs a program, shows its warnings, and returns its standard output.
 pub(crate) fn run(command: &mut Command) -> Result<String> {
+    let [stdout, stderr] = output_of(command)?;
+    report(&Trace { warnings: vec![stderr], ..Trace::default() });
+    Ok(stdout)
+}
+
+/// Returns the standard output and the standard error. A failure has both in its text.
+fn output_of(command: &mut Command) -> Result<[String; 2]> {
     let program = Path::new(command.get_program()).display().to_string();
     let output = command.output().map_err(|error| format!("cannot run {program}: {error}"))?;
     let [stdout, stderr] =
@@ -162,19 +261,13 @@ pub(crate) fn run(command: &mut Command) -> Result<String> {
     if !output.status.success() {
         return Err(format!("{program} failed ({}):\n{stdout}{stderr}", output.status).into());
     }
-    // nvcc repeats a warning for each architecture, and each file is compiled twice.
-    static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    let mut shown = SHOWN.lock().map_err(|_| "a thread panicked")?;
-    for warning in stderr.split("\n\n").filter(|warning| shown.insert(warning.trim().into())) {
-        warning.lines().for_each(|line| println!("cargo::warning={line}"));
-    }
-    Ok(stdout)
+    Ok([stdout, stderr])
 }
 
 /// The files in a make rule as nvcc writes it: one on each line, with spaces escaped.
-fn prerequisites(rule: &str) -> impl Iterator<Item = String> {
+fn prerequisites(rule: &str) -> impl Iterator<Item = PathBuf> {
     let files = rule.split_once(" : ").map_or("", |(_, files)| files);
     let files =
         files.lines().map(|line| line.trim().trim_end_matches('\\').trim_end().replace("\\ ", " "));
-    files.filter(|file| !file.is_empty())
+    files.filter(|file| !file.is_empty()).map(PathBuf::from)
 }

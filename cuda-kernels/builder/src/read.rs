@@ -1,187 +1,231 @@
-//! Reads the signatures of `__global__` functions with libclang.
+//! Reads the signatures of the kernels and variables that nvcc has emitted.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use clang::{Clang, Entity, EntityKind, EntityVisitResult, Index, Unsaved};
+use clang::{Entity, Linkage};
 
-use crate::signature::{Kernel, Param, Unit, Variable, rust_name};
-use crate::types::{Types, namespaces, spelling};
-use crate::{Result, wrapper};
+use crate::comments::Comments;
+use crate::emitted::{Emitted, Item, Kind, is_lambda, text_of};
+use crate::libclang::{Libclang, Parsed, probe};
+use crate::names::{rust_name, tell_apart};
+use crate::signature::{Kernel, LeftOut, Name, Reason, Symbol, Unit, Variable};
+use crate::types::{Types, name_of, namespaces, spelling};
+use crate::{Result, host, templates, wrapper};
 
-const INSTANCE: &str = "cuda_kernels_instance_";
-
-/// libclang ignores CUDA's own attribute.
-const MARK_MANAGED: &str =
-    "#undef __managed__\n#define __managed__ __attribute__((device, annotate(\"managed\")))\n";
-
-/// The kernels that `source` defines, and those of `instances` whose templates it has.
-///
-/// libclang reports many errors in CUDA's headers, and they are ignored: nvcc is the judge of the
-/// source, and of what is read here.
-pub(crate) fn unit(
-    source: &Path,
-    name: String,
-    instances: &[String],
-    arguments: &[String],
-) -> Result<Unit> {
-    let mention =
-        |(index, instance): (usize, &String)| format!("auto {INSTANCE}{index} = &::{instance};\n");
-    let text = MARK_MANAGED.to_owned()
-        + &wrapper::include(source)
-        + &instances.iter().enumerate().map(mention).collect::<String>();
-    let (clang, path) = (Clang::new()?, format!("{name}_read.cu"));
-    let index = Index::new(&clang, false, false);
-    let parsed =
-        index.parser(&path).arguments(arguments).unsaved(&[Unsaved::new(&path, text)]).parse()?;
-
-    let mut found = Vec::new();
-    collect(parsed.get_entity(), instances, &mut found);
-    let (variables, functions): (Vec<_>, Vec<_>) =
-        found.into_iter().partition(|(entity, _)| entity.get_kind() == EntityKind::VarDecl);
-    let (mut types, mut kernels) = (Types::default(), Vec::new());
-    for (index, (function, instance)) in functions.into_iter().enumerate() {
-        let (outer, own) = (namespaces(&function), function.get_name().unwrap_or_default());
-        let arguments =
-            instance.and_then(|instance| Some(&instance[instance.find('<')?..])).unwrap_or("");
-        let cpp = [&outer[..], &[format!("{own}{arguments}")]].concat().join("::");
-        let params = params(&function, &mut types).ok_or_else(|| {
-            format!("{}: a parameter of the kernel `{cpp}` has no known size", source.display())
-        })?;
-        kernels.push(Kernel {
-            modules: outer.iter().map(|namespace| rust_name(namespace)).collect(),
-            name: rust_name(&format!("{own}{arguments}")),
-            cpp,
-            comment: comment(&function),
-            params,
-            accessor: format!("{name}_kernel_{index}"),
-            device_name: String::new(),
-        });
-    }
-    name_overloads(&mut kernels);
-    let variables = variables.iter().enumerate();
-    let variables = variables
-        .filter_map(|(index, (v, _))| variable(v, format!("{name}_variable_{index}"), &mut types))
-        .collect();
-    Ok(Unit { name, source: source.into(), kernels, variables, types: types.definitions })
+/// What is read from one run of nvcc.
+pub(crate) struct Reading {
+    pub(crate) unit: Unit,
+    /// For each kernel or variable that the host pass cannot see, a declaration that would show it.
+    pub(crate) hidden_from_host: Vec<String>,
 }
 
-/// Finds each variable and kernel, with the text that asked for it if it is an instance of a template.
-fn collect<'tu, 'i>(
-    scope: Entity<'tu>,
-    instances: &'i [String],
-    kernels: &mut Vec<(Entity<'tu>, Option<&'i str>)>,
-) {
-    for entity in scope.get_children().into_iter().filter(|entity| !entity.is_in_system_header()) {
-        match entity.get_kind() {
-            EntityKind::Namespace | EntityKind::LinkageSpec | EntityKind::UnexposedDecl => {
-                collect(entity, instances, kernels)
-            }
-            EntityKind::FunctionDecl
-                if is_kernel(&entity)
-                    && entity.is_definition()
-                    && entity.get_template().is_none() =>
-            {
-                kernels.push((entity, None));
-            }
-            EntityKind::VarDecl if is_on_device(&entity) => kernels.push((entity, None)),
-            EntityKind::VarDecl => {
-                let index = entity
-                    .get_name()
-                    .and_then(|name| name.strip_prefix(INSTANCE)?.parse::<usize>().ok());
-                if let Some(instance) = index.and_then(|index| instances.get(index)) {
-                    kernels.extend(
-                        kernel_named_in(&entity).map(|kernel| (kernel, Some(instance.as_str()))),
-                    );
+struct Reader<'a> {
+    unit: Unit,
+    /// The arguments of `Build::instance`.
+    instances: &'a [String],
+    types: Types,
+    comments: Comments,
+}
+
+/// Fills in `unit`. `functions` are the C names that its object file defines.
+pub(crate) fn unit(
+    unit: Unit,
+    emitted: &Emitted,
+    functions: &BTreeSet<String>,
+    instances: &[String],
+    libclang: &Libclang,
+) -> Result<Reading> {
+    let mut reader =
+        Reader { unit, instances, types: Types::default(), comments: Comments::default() };
+    let mut pending = reader.register(emitted);
+
+    // The host pass sees everything, unless the source asks for `__CUDA_ARCH__`.
+    let of_host = emitted.host_text.iter().map(|text| (text, None));
+    let of_device = emitted.passes.iter().map(|pass| (&pass.text, Some(pass.architecture)));
+    let mut hidden_from_host = Vec::new();
+    for (text, architecture) in of_host.chain(of_device) {
+        let is_here = |item: &mut &Item| architecture.is_none_or(|a| a == item.architectures[0]);
+        let items: Vec<&Item> = pending.extract_if(.., is_here).collect();
+        if items.is_empty() && (architecture.is_some() || functions.is_empty()) {
+            continue;
+        }
+        libclang.parse(&with_probes(text, emitted, &items)?, |parsed| {
+            let listed = reader.listed_instances(parsed);
+            for (index, item) in items.into_iter().enumerate() {
+                match (parsed.target(&format!("item_{index}")), architecture) {
+                    (Some(entity), None) => reader.add(item, entity, &listed),
+                    (Some(entity), Some(_)) => {
+                        hidden_from_host.push(declaration(item, entity).unwrap_or_default());
+                        reader.add(item, entity, &listed);
+                    }
+                    (None, None) => pending.push(item),
+                    (None, Some(_)) => reader.leave_out(item, Reason::Unreadable),
                 }
             }
-            _ => {}
+            if architecture.is_none() {
+                let Reader { unit, types, comments, .. } = &mut reader;
+                host::read(parsed, functions, unit, types, comments);
+            }
+        })?;
+    }
+    let Reader { mut unit, types, .. } = reader;
+    unit.types = types.definitions;
+    unit.kernels.sort_by(|a, b| a.name.cpp.cmp(&b.name.cpp));
+    tell_apart(&mut unit.kernels);
+    Ok(Reading { unit, hidden_from_host })
+}
+
+fn with_probes(text: &Path, emitted: &Emitted, items: &[&Item]) -> Result<String> {
+    let mut text = text_of(text)? + &emitted.typedefs.join("\n") + include_str!("cpp/complete.h");
+    let mut sizes = BTreeSet::new();
+    for (index, item) in items.iter().enumerate() {
+        text += &probe(&format!("item_{index}"), &item.address());
+        if let Kind::Kernel { pointer_type } = &item.kind {
+            sizes.insert(format!("params(static_cast<{pointer_type}>(nullptr))"));
+            // An argument that is no type only adds to the errors that are ignored.
+            let arguments = templates::split(&item.expression).filter(|text| text.contains('<'));
+            sizes.extend(arguments.map(|argument| format!("type<{argument}>")));
         }
+    }
+    let ask =
+        |what: String| format!("static_assert(sizeof(cuda_kernels_complete::{what}), \"\");\n");
+    Ok(text + &sizes.into_iter().map(ask).collect::<String>())
+}
+
+impl Reader<'_> {
+    /// Lists the unit's symbols, and returns the items that should get a Rust function.
+    fn register<'e>(&mut self, emitted: &'e Emitted) -> Vec<&'e Item> {
+        let mut wanted = Vec::new();
+        for item in &emitted.items {
+            let device_name = item.device_name.clone();
+            match item.kind {
+                Kind::Variable { external: true, .. } => continue,
+                Kind::Variable { managed: true, .. } => {}
+                Kind::Variable { size, constant, .. } => {
+                    self.unit
+                        .symbols
+                        .push(Symbol { device_name, variable: Some((size, constant)) });
+                }
+                Kind::Kernel { .. } => {
+                    self.unit.symbols.push(Symbol { device_name, variable: None })
+                }
+            }
+            if is_lambda(&item.expression) {
+                self.leave_out(item, Reason::Lambda);
+            } else if !item.device_name.starts_with(&self.unit.name) {
+                wanted.push(item);
+            }
+        }
+        let unregistered = emitted.unregistered.iter().cloned();
+        self.unit
+            .left_out
+            .extend(unregistered.map(|cpp| LeftOut { cpp, reason: Reason::Unregistered }));
+        wanted
+    }
+
+    fn leave_out(&mut self, item: &Item, reason: Reason) {
+        if matches!(item.kind, Kind::Kernel { .. }) {
+            self.unit.left_out.push(LeftOut { cpp: item.expression[2..].into(), reason });
+        }
+    }
+
+    /// Returns the kernel behind each argument of `Build::instance` that this file makes.
+    fn listed_instances<'tu>(&self, parsed: &Parsed<'tu>) -> Vec<(Entity<'tu>, String)> {
+        let target = |(index, text): (usize, &String)| {
+            let kernel = parsed.target(&wrapper::instance_probe(index))?;
+            Some((kernel.get_canonical_entity(), text.clone()))
+        };
+        self.instances.iter().enumerate().filter_map(target).collect()
+    }
+
+    fn add<'tu>(&mut self, item: &Item, entity: Entity<'tu>, listed: &[(Entity<'tu>, String)]) {
+        if let Kind::Variable { managed, .. } = item.kind {
+            let variable = self.variable(item, entity, managed);
+            return self.unit.variables.extend(variable);
+        }
+        let Some(mut kernel) = self.kernel(item, entity) else {
+            return self.leave_out(item, Reason::Unreadable);
+        };
+        // A listed instance is named as the user wrote it, which may be with aliases or macros.
+        for (_, text) in listed.iter().filter(|(which, _)| *which == entity.get_canonical_entity())
+        {
+            let arguments = text.find('<').map_or("", |start| &text[start..]);
+            let name = name_of(&entity, arguments);
+            self.unit.instances.push(text.clone());
+            let is_known = |other: &Kernel| other.named && other.name.path() == name.path();
+            if name.rust == kernel.name.rust {
+                kernel.named = true;
+            } else if !self.unit.kernels.iter().any(is_known) {
+                self.unit.kernels.push(Kernel {
+                    name,
+                    named: true,
+                    instance: None,
+                    ..kernel.clone()
+                });
+            }
+        }
+        self.unit.kernels.push(kernel);
+    }
+
+    fn kernel(&mut self, item: &Item, function: Entity<'_>) -> Option<Kernel> {
+        let params = self.types.params(&function, Types::param)?;
+        let (name, instance) = match function.get_template() {
+            Some(template) => {
+                let (name, instance) =
+                    templates::read(function, template, &item.expression, &mut self.types)?;
+                (name, Some(instance))
+            }
+            None => (name_of(&function, ""), None),
+        };
+        Some(Kernel {
+            name,
+            device_name: item.device_name.clone(),
+            comment: self.comments.of(function),
+            params,
+            named: instance.is_none() && !is_of_a_library(&item.expression[2..]),
+            instance,
+        })
+    }
+
+    /// A `const` one may be folded into the code, and so is left out.
+    fn variable(&mut self, item: &Item, entity: Entity<'_>, managed: bool) -> Option<Variable> {
+        let ty = entity.get_type().filter(|ty| !ty.get_canonical_type().is_const_qualified())?;
+        if item.expression.contains('<') || entity.is_in_system_header() {
+            return None;
+        }
+        let array = [ty, ty.get_canonical_type()].into_iter().find(|ty| ty.get_size().is_some());
+        let (element, len) =
+            array.map_or(Some((ty, 1)), |array| array.get_element_type().zip(array.get_size()))?;
+        let bytes = || Some(format!("[u8; {}]", element.get_sizeof().ok()?));
+        let name: Name = name_of(&entity, "");
+        Some(Variable {
+            device_name: item.device_name.clone(),
+            element: self.types.stored(element).or_else(bytes)?,
+            cpp_type: Some(spelling(ty)).filter(|name| !name.contains("unnamed"))?,
+            len,
+            finder: managed.then(|| format!("{}_finder_{}", self.unit.name, rust_name(&name.cpp))),
+            name,
+        })
     }
 }
 
-fn kernel_named_in<'tu>(variable: &Entity<'tu>) -> Option<Entity<'tu>> {
-    let mut found = None;
-    variable.visit_children(|child, _| {
-        found = child
-            .get_reference()
-            .filter(|f| f.get_kind() == EntityKind::FunctionDecl && is_kernel(f));
-        if found.is_some() { EntityVisitResult::Break } else { EntityVisitResult::Recurse }
-    });
-    found
+/// Whether a kernel belongs to the insides of CUB or Thrust, which launch it themselves.
+pub(crate) fn is_of_a_library(cpp: &str) -> bool {
+    ["cub::", "thrust::"].iter().any(|start| cpp.starts_with(start))
 }
 
-fn is_kernel(function: &Entity<'_>) -> bool {
-    function.get_children().iter().any(|child| child.get_kind() == EntityKind::CudaGlobalAttr)
-}
-
-fn is_on_device(variable: &Entity<'_>) -> bool {
-    let has =
-        |kind: EntityKind| variable.get_children().iter().any(|child| child.get_kind() == kind);
-    let placed = has(EntityKind::CudaDeviceAttr) || has(EntityKind::CudaConstantAttr);
-    placed && !has(EntityKind::CudaSharedAttr) && variable.is_definition()
-}
-
-/// A `const` one may be folded into the code, and so is left out.
-fn variable(entity: &Entity<'_>, accessor: String, types: &mut Types) -> Option<Variable> {
-    let ty = entity.get_type().filter(|ty| !ty.get_canonical_type().is_const_qualified())?;
-    let array = [ty, ty.get_canonical_type()].into_iter().find(|ty| ty.get_size().is_some());
-    let (element, len) =
-        array.map_or(Some((ty, 1)), |array| array.get_element_type().zip(array.get_size()))?;
-    let (outer, name, cpp_type) = (namespaces(entity), entity.get_name()?, spelling(ty));
-    let bytes = || Some(format!("[u8; {}]", element.get_sizeof().ok()?));
-    Some(Variable {
-        modules: outer.iter().map(|namespace| rust_name(namespace)).collect(),
-        name: rust_name(&name),
-        cpp: [&outer[..], &[name]].concat().join("::"),
-        accessor,
-        device_name: String::new(),
-        element: types.stored(element).or_else(bytes)?,
-        cpp_type: Some(cpp_type).filter(|name| !name.contains("unnamed"))?,
-        len,
-        managed: entity.get_children().iter().any(|child| {
-            child.get_kind() == EntityKind::AnnotateAttr
-                && child.get_name().is_some_and(|n| n == "managed")
-        }),
-    })
-}
-
-fn params(function: &Entity<'_>, types: &mut Types) -> Option<Vec<Param>> {
-    // The function's own type has `float a[]` as the pointer that it is.
-    let adjusted = function.get_type()?.get_canonical_type().get_argument_types()?;
-    let param = |(argument, adjusted): (Entity<'_>, clang::Type<'_>)| {
-        let written = argument
-            .get_type()
-            .filter(|ty| ty.get_canonical_type().get_kind() == adjusted.get_kind());
-        Some(Param {
-            name: argument.get_name(),
-            cpp: spelling(adjusted),
-            rust: types.param(written.unwrap_or(adjusted))?,
-        })
+/// Declares a kernel that is no template.
+fn declaration(item: &Item, kernel: Entity<'_>) -> Option<String> {
+    let types = kernel.get_type()?.get_canonical_type().get_argument_types()?;
+    let types: Vec<String> = types.into_iter().map(spelling).collect();
+    let name = kernel.get_name().filter(|_| kernel.get_template().is_none())?;
+    let linkage = match kernel.get_linkage()? {
+        Linkage::Internal => "static",
+        _ if name == item.device_name => "extern \"C\"",
+        _ => "",
     };
-    function.get_arguments()?.into_iter().zip(adjusted).map(param).collect()
-}
-
-fn comment(function: &Entity<'_>) -> Vec<String> {
-    let text = function.get_comment().unwrap_or_default();
-    let bare = |line: &str| -> String {
-        line.trim().trim_end_matches("*/").trim_start_matches(['/', '*', '!']).trim().to_owned()
-    };
-    text.lines().map(bare).collect()
-}
-
-/// Adds to each overload's name the types in which it differs from the others.
-fn name_overloads(kernels: &mut [Kernel]) {
-    let name = |kernel: &Kernel| -> String {
-        let family: Vec<&Kernel> = kernels.iter().filter(|other| other.cpp == kernel.cpp).collect();
-        let differs = |(index, param): &(usize, &Param)| {
-            family
-                .iter()
-                .any(|other| other.params.get(*index).is_none_or(|theirs| theirs.cpp != param.cpp))
-        };
-        let types: Vec<&str> =
-            kernel.params.iter().enumerate().filter(differs).map(|(_, p)| p.cpp.as_str()).collect();
-        rust_name(&format!("{} {}", kernel.name, types.join(" ").replace('*', " ptr ")))
-    };
-    let names: Vec<String> = kernels.iter().map(name).collect();
-    kernels.iter_mut().zip(names).for_each(|(kernel, name)| kernel.name = name);
+    let own = format!("{linkage} __global__ void {name}({});", types.join(", "));
+    let enclose = |inner: String, outer: &String| format!("namespace {outer} {{ {inner} }}");
+    Some(namespaces(&kernel).iter().rev().fold(own, enclose) + "\n")
 }

@@ -1,209 +1,208 @@
-//! Writes the Rust file: a launcher for each kernel, in its modules.
+//! Writes the Rust file.
+//!
+//! Everything goes in one private module, and is exported from there. Named kernels, variables and
+//! their types are exported by name. The rest is exported by a glob, so that an instance which was
+//! merely found gives way to the user's own items and to those of another generated file.
+//!
+//! In the text of an item, `$root` stands for that private module.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
-use crate::signature::{Kernel, ROOT, Unit, Variable, rust_name};
-use crate::{Result, layouts, stem};
+use crate::nvcc::Nvcc;
+use crate::placement::{Modules, Place, Placement};
+use crate::ptx::VariableUse;
+use crate::signature::Unit;
+use crate::symbols::Symbols;
+use crate::{Result, generic, launchers, layouts, names};
 
-const ALLOW: &str = "#[allow(dead_code, nonstandard_style, unreachable_pub, unsafe_code, clippy::all, rustdoc::all)]";
+const ALLOW: &str = "#[allow(ambiguous_glob_reexports, dead_code, missing_docs, nonstandard_style, \
+    unreachable_pub, unsafe_code, unused_braces, unused_imports, unused_qualifications, \
+    clippy::all, clippy::pedantic, rustdoc::all)]";
 
-/// Generated code, and the modules that it goes in.
-type Item = (Vec<String>, String);
-
-pub(crate) fn generate(units: &[Unit], cuda_version: u32, contents: &str) -> Result<String> {
-    let (mut items, mut launchers): (Vec<Item>, _) = (Vec::new(), BTreeSet::new());
-    for (index, unit) in units.iter().enumerate() {
-        let clashes = units.iter().enumerate().any(|(at, other)| at != index && clash(unit, other));
-        let home: Vec<String> =
-            clashes.then(|| rust_name(&stem(&unit.source))).into_iter().collect();
-        let place = |modules: &[String], text: String| -> Item {
-            let root = ["self"]
-                .into_iter()
-                .chain(modules.iter().map(|_| "super"))
-                .collect::<Vec<_>>()
-                .join("::");
-            ([&home, modules].concat(), text.replace(ROOT, &root))
-        };
-        for definition in &unit.types {
-            let item = place(&definition.modules, layouts::generate(definition, ALLOW));
-            // Files that share a header share its types.
-            if !items.contains(&item) {
-                items.push(item);
-            }
-        }
-        items.extend(
-            unit.variables.iter().map(|v| place(&v.modules, variable(unit, v, home.len()))),
-        );
-        for kernel in &unit.kernels {
-            let item = place(&kernel.modules, launcher(unit, kernel, home.len()));
-            if !launchers.insert((item.0.clone(), &kernel.name)) {
-                let (cpp, name) = (&kernel.cpp, &kernel.name);
-                return Err(format!(
-                    "{}: `{cpp}` would be the second launcher named `{name}`",
-                    unit.source.display()
-                )
-                .into());
-            }
-            items.push(item);
-        }
-    }
-    let same_toolkit = format!(
-        "const _: () = assert!(\n    ::cuda_safe::sys::driver::CUDA_VERSION == {cuda_version},\n    \
-         \"cuda-sys and these kernels were built with different toolkits: set CUDA_HOME\",\n);\n"
-    );
-    Ok(same_toolkit
-        + &units.iter().map(|unit| descriptor(unit, contents)).collect::<String>()
-        + &module(items.iter().collect(), 0))
+/// A tree of generated modules.
+#[derive(Default)]
+pub(crate) struct Module {
+    text: String,
+    inner: BTreeMap<String, Module>,
 }
 
-/// Whether two files use one name for different things. Each then gets a module of its own.
-fn clash(a: &Unit, b: &Unit) -> bool {
-    let names = |unit: &Unit| -> BTreeSet<(Vec<String>, String)> {
-        let kernels = unit.kernels.iter().map(|k| (k.modules.clone(), k.name.clone()));
-        kernels.chain(unit.variables.iter().map(|v| (v.modules.clone(), v.name.clone()))).collect()
-    };
-    !names(a).is_disjoint(&names(b))
-        || a.types.iter().any(|x| b.types.iter().any(|y| x.cpp == y.cpp && x != y))
+impl Module {
+    /// Adds an item to the module at `modules`.
+    pub(crate) fn add(&mut self, modules: &[String], text: &str) {
+        let root = ["self"].into_iter().chain(modules.iter().map(|_| "super"));
+        let module =
+            modules.iter().fold(self, |outer, name| outer.inner.entry(name.clone()).or_default());
+        module.text += &text.replace("$root", &Vec::from_iter(root).join("::"));
+    }
+
+    fn render(&self) -> String {
+        let inner = self.inner.iter().map(|(name, module)| {
+            format!("\n/// What belongs to `{name}`.\npub mod {name} {{{}}}\n", module.render())
+        });
+        self.text.clone() + &inner.collect::<String>()
+    }
 }
 
-/// A private module with the unit's accessors, and its description for a simulator.
-fn descriptor(unit: &Unit, contents: &str) -> String {
-    let (mut accessors, mut entries) = (String::new(), String::new());
-    let kernels = unit.kernels.iter().map(|k| (&k.accessor, &k.device_name));
-    for (accessor, device_name) in
-        kernels.chain(unit.variables.iter().map(|v| (&v.accessor, &v.device_name)))
-    {
-        accessors +=
-            &format!("        pub(super) safe fn {accessor}() -> *const ::core::ffi::c_void;\n");
-        entries += &format!("            ({accessor}, {device_name:?}),\n");
-    }
-    let name = &unit.name;
-    format!(
-        r#"
+/// All that one generated file is made from.
+pub(crate) struct Output<'a> {
+    /// What the user has called the build.
+    pub(crate) name: &'a str,
+    pub(crate) library: &'a str,
+    pub(crate) units: &'a [Unit],
+    pub(crate) symbols: &'a Symbols<'a>,
+    pub(crate) nvcc: &'a Nvcc,
+    pub(crate) relocatable: bool,
+}
+
+impl Output<'_> {
+    pub(crate) fn generate(&self) -> Result<String> {
+        let (placement, mut root) = (Placement::new(self.units), Module::default());
+        let (mut exports, mut types) = (BTreeSet::new(), BTreeSet::new());
+        let mut export = |path: Modules| exports.extend(path.into_iter().next());
+        for (index, place) in placement.places.iter().enumerate() {
+            let unit = place.unit;
+            root.add(&[], &self.descriptor(index)?);
+            for ty in &place.types {
+                let key = ty.key();
+                let modules = place.within(place.is_type_apart(&key), &ty.modules);
+                let path = [&modules[..], std::slice::from_ref(&ty.name)].concat();
+                if place.named_types.contains(key.as_str()) {
+                    export(path.clone());
+                }
+                if types.insert(path) {
+                    root.add(&modules, &layouts::generate(ty, |rust| place.resolve(rust)));
+                }
+            }
+            for variable in &unit.variables {
+                export(place.within(place.is_apart, &variable.name.path()));
+                let modules = place.within(place.is_apart, &variable.name.modules);
+                root.add(&modules, &launchers::variable(place, variable));
+            }
+            let mut taken = BTreeSet::new();
+            for kernel in &unit.kernels {
+                let name = &kernel.name;
+                if !taken.insert(name.path()) {
+                    let (source, cpp, rust) = (unit.source.display(), &name.cpp, &name.rust);
+                    return Err(format!(
+                        "{source}: `{cpp}` would be the second launcher named `{rust}`"
+                    )
+                    .into());
+                }
+                let apart = place.is_apart || !kernel.named && placement.claims(&name.path()) > 1;
+                if kernel.named {
+                    export(place.within(apart, &name.path()));
+                }
+                launchers::kernel(&mut root, &place.within(apart, &name.modules), place, kernel);
+            }
+            self.host_functions(&mut root, &placement, index, place);
+        }
+        generic::add_all(&mut root, &placement);
+
+        let module = format!("generated_{}", names::identifier(self.name));
+        let (version, exports) = (self.nvcc.version(), Vec::from_iter(exports).join(", "));
+        Ok(format!(
+            r#"const _: () = assert!(
+    ::cuda_safe::sys::driver::CUDA_VERSION == {version},
+    "cuda-sys and these kernels were built with different toolkits: set CUDA_HOME",
+);
+
 {ALLOW}
-mod {name} {{
-    unsafe extern "C" {{
-{accessors}    }}
+pub use self::{module}::{{{exports}}};
+{ALLOW}
+pub use self::{module}::*;
 
-    pub(super) static FILE: ::cuda_safe::__private::LinkedFile =
-        ::cuda_safe::__private::LinkedFile::new(::cuda_safe::sys::linked::Unit::new(include_str!("{name}.ptx"), &[
-{entries}        ]), {contents:?});
+{ALLOW}
+mod {module} {{{}}}
+"#,
+            root.render()
+        ))
+    }
+
+    fn host_functions(
+        &self,
+        root: &mut Module,
+        placement: &Placement<'_>,
+        index: usize,
+        place: &Place<'_>,
+    ) {
+        if place.unit.functions.is_empty() {
+            return;
+        }
+        let behind = self.symbols.files_with_variables_behind(index).into_iter();
+        let variables: BTreeSet<String> = behind.map(|file| self.variables_of(file)).collect();
+        let variables = Vec::from_iter(variables).join(", ");
+        for function in &place.unit.functions {
+            let apart = placement.claims(&function.name.path()) > 1;
+            let text = launchers::host_function(place, function, self.library, &variables);
+            root.add(&place.within(apart, &function.name.modules), &text);
+        }
+    }
+
+    /// Returns a reference to the static that orders a file's variables. Relocatable files can
+    /// reach each other's variables, so they all use that of the first.
+    fn variables_of(&self, index: usize) -> String {
+        format!("&$root::{}::VARIABLES", self.units[if self.relocatable { 0 } else { index }].name)
+    }
+
+    /// Returns a private module that describes one file to cuda-safe.
+    fn descriptor(&self, index: usize) -> Result<String> {
+        let unit = &self.units[index];
+        let sharing = if self.relocatable { self.units } else { std::slice::from_ref(unit) };
+        let used = sharing.iter().map(|unit| unit.variable_use).max().unwrap_or_default();
+        let (constant, writable) = (used == VariableUse::Constant, used == VariableUse::Writable);
+        let variables = self.variables_of(index).replace("$root", "super");
+        let names = unit.symbols.iter().map(|s| format!("            {:?},\n", s.device_name));
+        let (names, count): (String, _) = (names.collect(), unit.symbols.len());
+        let relative = |file: &Path| -> Result<String> {
+            Ok(file.strip_prefix(self.nvcc.out_dir())?.to_string_lossy().replace('\\', "/"))
+        };
+        let (name, ptx, contents) = (&unit.name, relative(&unit.ptx)?, self.nvcc.contents());
+        let register = if unit.device_only {
+            format!(
+                r#"#[repr(C, align(16))]
+            struct Aligned<T: ?Sized>(T);
+            static FATBIN: &Aligned<[u8]> = &Aligned(*include_bytes!({:?}));
+            unsafe extern "C" {{
+                fn {name}_register(fatbin: *const u8);
+            }}
+            // SAFETY: the fatbin is the one that the glue was written for.
+            unsafe {{ {name}_register(FATBIN.0.as_ptr()) }};
+            "#,
+                relative(&unit.code)?
+            )
+        } else {
+            String::new()
+        };
+        Ok(format!(
+            r#"
+mod {name} {{
+    use ::cuda_safe::__private::{{LinkedFile, LinkedVariables}};
+
+    unsafe extern "C" {{
+        safe static {name}_addresses: [::core::sync::atomic::AtomicPtr<::core::ffi::c_void>; {count}];
+    }}
+
+    pub(super) static VARIABLES: LinkedVariables = LinkedVariables::new({constant}, {writable});
+
+    pub(super) static FILE: LinkedFile = LinkedFile::new(
+        ::cuda_safe::sys::linked::Unit::new(include_str!({ptx:?}), &[
+{names}        ], &{name}_addresses),
+        {contents:?},
+        {variables},
+    );
 
     #[used]
     #[cfg_attr(windows, unsafe(link_section = ".CRT$XCU"))]
     #[cfg_attr(not(windows), unsafe(link_section = ".init_array"))]
     static AT_START: extern "C" fn() = {{
         extern "C" fn enrol() {{
-            FILE.enrol();
+            {register}FILE.enrol();
         }}
         enrol
     }};
 }}
 "#
-    )
-}
-
-/// The contents of one module, `depth` levels down.
-fn module(items: Vec<&Item>, depth: usize) -> String {
-    let mut text = String::new();
-    let mut inner: BTreeMap<&str, Vec<&Item>> = BTreeMap::new();
-    for item in items {
-        match item.0.get(depth) {
-            Some(name) => inner.entry(name).or_default().push(item),
-            None => text += &item.1,
-        }
+        ))
     }
-    for (name, items) in inner {
-        let items = module(items, depth + 1);
-        text += &format!(
-            "\n/// What the namespace or file `{name}` holds.\n{ALLOW}\npub mod {name} {{{items}}}\n"
-        );
-    }
-    text
-}
-
-/// `depth` is the number of modules around the variable's own.
-fn variable(unit: &Unit, variable: &Variable, depth: usize) -> String {
-    let Variable { modules, name, cpp, cpp_type, accessor, element, len, .. } = variable;
-    let unit = "super::".repeat(depth + modules.len()) + &unit.name;
-    let method = if variable.managed { "managed_variable" } else { "variable" };
-    format!(
-        r"
-/// The variable `{cpp}` of type `{cpp_type}`, as it is in one context.
-{ALLOW}
-#[track_caller]
-pub fn {name}(ctx: &::cuda_safe::Context) -> ::cuda_safe::Result<::cuda_safe::Variable<{element}>> {{
-    // SAFETY: nvcc has checked the variable's type.
-    unsafe {{ {unit}::FILE.{method}(ctx, {unit}::{accessor}(), {len}) }}
-}}
-"
-    )
-}
-
-/// `depth` is the number of modules around the kernel's own.
-fn launcher(unit: &Unit, kernel: &Kernel, depth: usize) -> String {
-    let unit = "super::".repeat(depth + kernel.modules.len()) + &unit.name;
-    let Kernel { name, cpp: path, accessor, .. } = kernel;
-    let mut taken: BTreeSet<String> = ["stream".into(), "launch".into()].into();
-    let (mut params, mut args) = (String::new(), String::new());
-    for (index, param) in kernel.params.iter().enumerate() {
-        let mut name = param.name.as_deref().map_or_else(|| format!("arg{index}"), rust_name);
-        while !taken.insert(name.clone()) {
-            name.push('_');
-        }
-        let ty = &param.rust;
-        let accepted =
-            if param.is_tracked() { format!("impl ::cuda_safe::Arg<{ty}>") } else { ty.clone() };
-        params += &format!("    {name}: {accepted},\n");
-        args += &format!("            ::cuda_safe::__private::lower::<{ty}>(&{name}).erase(),\n");
-    }
-    // A fenced block would be run as a Rust test.
-    let comment: String = kernel
-        .comment
-        .iter()
-        .filter(|line| !line.starts_with("```") && !line.starts_with("~~~"))
-        .map(|line| format!("/// {line}\n"))
-        .collect();
-    format!(
-        r#"
-{comment}///
-/// Queues the kernel `{path}` on `stream`.
-///
-/// # Safety
-///
-/// The kernel must stay within the memory that it is given, and must not race itself.
-/// [`Kernel::launch`](::cuda_safe::Kernel::launch) has the whole contract; the types are checked here.
-{ALLOW}
-#[inline]
-#[track_caller]
-pub unsafe fn {name}<'a>(
-    stream: &::cuda_safe::Stream,
-    launch: impl ::core::convert::Into<::cuda_safe::LaunchWith<'a>>,
-{params}) -> ::cuda_safe::Result<()> {{
-    // SAFETY: the caller's promise, and nvcc has checked these types against the kernel's.
-    unsafe {{
-        {unit}::FILE.launch(stream, &launch.into(), {path:?}, {name}::as_raw(), [
-{args}        ])
-    }}
-}}
-
-/// More on the kernel `{path}`.
-{ALLOW}
-pub mod {name} {{
-    /// The address that the runtime API, as in `cudaLaunchKernel`, knows the kernel by.
-    #[inline]
-    pub fn as_raw() -> *const ::core::ffi::c_void {{
-        super::{unit}::FILE.announce();
-        super::{unit}::{accessor}()
-    }}
-
-    /// The kernel's attributes, settings and occupancy in one context.
-    #[track_caller]
-    pub fn function(ctx: &::cuda_safe::Context) -> ::cuda_safe::Result<::cuda_safe::Function> {{
-        // SAFETY: it is a kernel's address.
-        unsafe {{ ::cuda_safe::__private::LinkedFile::function(ctx, as_raw()) }}
-    }}
-}}
-"#
-    )
 }

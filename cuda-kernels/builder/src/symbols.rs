@@ -1,75 +1,205 @@
-//! Renames the symbols of each object, so that files and crates may use the same names.
+//! Renames the symbols of each object, so that files, builds and crates may use the same names.
 //!
 //! Making them local would not do: the linker merges template instances by name all the same.
+//!
+//! | what an object defines | its new name is shared by |
+//! |---|---|
+//! | a kernel, an ordinary function or a variable | nothing, though other files can still refer to it |
+//! | an inline function or variable, or a template's instance | the files of one build |
+//! | data of the C++ library | the whole program, as before |
+//!
+//! A C name also stays as a weak alias, so that Rust can declare it by hand.
 
-use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use object::{Object, ObjectSymbol};
+use object::{Object, ObjectComdat, ObjectSection, ObjectSymbol, SymbolKind};
 
+use crate::ptx::VariableUse;
 use crate::signature::Unit;
 use crate::{Result, nvcc};
 
+/// The runtime's functions that launch a kernel. The glue notes their failures.
+const LAUNCHES: [&str; 4] = [
+    "cudaLaunchKernel",
+    "__cudaLaunchKernel",
+    "cudaLaunchCooperativeKernel",
+    "cudaLaunchKernelExC",
+];
+
+/// The global symbols of one object.
 #[derive(Default)]
-struct Symbols {
-    strong: BTreeSet<String>,
-    weak: BTreeSet<String>,
+struct Table {
+    /// Those that get a name of the file's own.
+    own: BTreeSet<String>,
+    /// Those that get a name of the build's.
+    merged: BTreeSet<String>,
     wanted: BTreeSet<String>,
+    /// Arguments for objcopy's `--add-symbol`.
+    aliases: Vec<String>,
 }
 
-fn read(object: &PathBuf) -> Result<Symbols> {
-    let (bytes, mut symbols) = (fs::read(object)?, Symbols::default());
-    for symbol in object::File::parse(&*bytes)?.symbols().filter(ObjectSymbol::is_global) {
-        let set = match (symbol.is_undefined(), symbol.is_weak()) {
-            (true, _) => &mut symbols.wanted,
-            (_, true) => &mut symbols.weak,
-            _ => &mut symbols.strong,
-        };
-        // Static data of inline functions is "unique", and must stay shared.
-        if !matches!(symbol.flags(), object::SymbolFlags::Elf { st_info, .. } if st_info.st_bind() == object::elf::STB_GNU_UNIQUE)
-        {
-            set.insert(symbol.name()?.into());
+/// The symbols of one build.
+pub(crate) struct Symbols<'a> {
+    library: &'a str,
+    units: &'a [Unit],
+    tables: Vec<Table>,
+    /// The first file that has each name among its own.
+    owners: BTreeMap<String, usize>,
+    merged: BTreeSet<String>,
+    /// Windows has no objcopy.
+    renames: bool,
+}
+
+fn is_mangled(name: &str) -> bool {
+    name.starts_with("_Z") || name.starts_with('?')
+}
+
+/// Returns the functions with C names that an object defines, other than `main`.
+pub(crate) fn c_functions(object: &Path) -> Result<BTreeSet<String>> {
+    let bytes = fs::read(object)?;
+    let file = object::File::parse(&*bytes)?;
+    let defined = file.symbols().filter(|symbol| symbol.is_global() && symbol.is_definition());
+    let functions = defined.filter(|symbol| symbol.kind() == SymbolKind::Text && !symbol.is_weak());
+    let names = functions.filter_map(|symbol| symbol.name().ok());
+    Ok(names.filter(|name| !is_mangled(name) && *name != "main").map(String::from).collect())
+}
+
+/// Whether this is a variable, a vtable or the like in the namespace of the C++ library.
+fn is_of_the_cpp_library(name: &str) -> bool {
+    let prefixes = ["_Z", "GV", "TV", "TI", "TS", "Z", "N", "K"];
+    let rest = prefixes.iter().fold(name, |rest, prefix| rest.strip_prefix(prefix).unwrap_or(rest));
+    name.starts_with("DW.ref.")
+        || is_mangled(name) && (rest.starts_with('S') || rest.starts_with("9__gnu_cxx"))
+}
+
+fn read(unit: &Unit) -> Result<Table> {
+    let mut table = Table::default();
+    if unit.device_only {
+        return Ok(table);
+    }
+    let bytes = fs::read(&unit.code)?;
+    let file = object::File::parse(&*bytes)?;
+    let mut globals = BTreeSet::new();
+    for symbol in file.symbols().filter(ObjectSymbol::is_global) {
+        let (name, is_function) = (symbol.name()?, symbol.kind() == SymbolKind::Text);
+        globals.insert(name);
+        let is_kernel = name.contains("device_stub_")
+            || unit.symbols.get(unit.index(name)).is_some_and(|s| s.device_name == name);
+        // Static data of inline functions is "unique", which is merged as weak data is.
+        let is_unique = matches!(symbol.flags(), object::SymbolFlags::Elf { st_info, .. } if st_info.st_bind() == object::elf::STB_GNU_UNIQUE);
+        if name.starts_with(&unit.name) || name.starts_with("__fatbinwrap") {
+            // These are unique already, and the glue or the device link refers to them.
+        } else if symbol.is_undefined() {
+            table.wanted.insert(name.into());
+        } else if is_kernel {
+            table.own.insert(name.into());
+        } else if symbol.is_weak() || is_unique {
+            // A weak C function is there to be replaced from outside.
+            if if is_function { is_mangled(name) } else { !is_of_the_cpp_library(name) } {
+                table.merged.insert(name.into());
+            }
+        } else {
+            table.own.insert(name.into());
+            let section = symbol.section_index().and_then(|at| file.section_by_index(at).ok());
+            if let Some(section) = section.filter(|_| symbol.kind() != SymbolKind::Tls)
+                && !is_mangled(name)
+                && name != "main"
+            {
+                let (section, offset) = (section.name()?, symbol.address());
+                let kind = if is_function { "function" } else { "object" };
+                table.aliases.push(format!("--add-symbol={name}={section}:{offset},weak,{kind}"));
+            }
         }
     }
-    Ok(symbols)
+    // A constructor's group has a name of its own, under which the linker would discard it.
+    let groups = file.comdats().filter_map(|group| group.name().ok());
+    let unnamed = groups.filter(|name| is_mangled(name) && !globals.contains(name));
+    table.merged.extend(unnamed.map(String::from));
+    Ok(table)
 }
 
-/// Only an `extern "C"` host function, other than `main`, keeps its name, for Rust to call.
-/// References from one of the files to another follow the renaming.
-pub(crate) fn make_private(units: &[Unit], objects: &[PathBuf]) -> Result<()> {
-    let all = objects.iter().map(read).collect::<Result<Vec<Symbols>>>()?;
-    let private = |(unit, symbols): (&Unit, &Symbols)| -> BTreeSet<String> {
-        let of_kernel = |name: &str| {
-            name.contains("device_stub_") || unit.kernels.iter().any(|k| k.device_name == name)
-        };
-        let shared =
-            |name: &str| all.iter().filter(|other| other.strong.contains(name)).count() > 1;
-        let strong = symbols
-            .strong
-            .iter()
-            .filter(|n| n.starts_with("_Z") || *n == "main" || of_kernel(n) || shared(n));
-        strong.chain(symbols.weak.iter().filter(|name| of_kernel(name))).cloned().collect()
-    };
-    let private: Vec<BTreeSet<String>> = units.iter().zip(&all).map(private).collect();
+impl<'a> Symbols<'a> {
+    pub(crate) fn read(library: &'a str, units: &'a [Unit]) -> Result<Self> {
+        let tables = units.iter().map(read).collect::<Result<Vec<Table>>>()?;
+        let mut owners = BTreeMap::new();
+        for (index, table) in tables.iter().enumerate().rev() {
+            owners.extend(table.own.iter().map(|name| (name.clone(), index)));
+        }
+        let merged = tables.iter().flat_map(|table| &table.merged).cloned().collect();
+        let renames = env::var("CARGO_CFG_TARGET_OS")? != "windows";
+        Ok(Self { library, units, tables, owners, merged, renames })
+    }
 
-    for (index, object) in objects.iter().enumerate() {
-        let own = private[index].iter().map(|name| (name, index));
-        let others = all[index]
-            .wanted
-            .iter()
-            .filter_map(|name| Some((name, private.iter().position(|p| p.contains(name))?)));
-        let list: String = own
-            .chain(others)
-            .map(|(name, owner)| format!("{name} {name}.{}\n", units[owner].name))
-            .collect();
+    /// Returns the name under which the glue finds one of a file's C functions.
+    pub(crate) fn name_of_function(&self, unit: &Unit, name: &str) -> String {
+        match self.renames {
+            // Demanglers understand what follows a dot.
+            true if is_mangled(name) => format!("{name}.{}", unit.name),
+            true => format!("{}_own_{name}", unit.name),
+            false => name.into(),
+        }
+    }
+
+    /// Returns the launching functions that the objects call, each with its stand-in in the glue.
+    pub(crate) fn launch_functions(&self) -> BTreeMap<&str, String> {
+        let wanted = self.tables.iter().flat_map(|table| &table.wanted);
+        wanted.filter_map(|name| Some((name.as_str(), self.launch_function(name)?))).collect()
+    }
+
+    fn launch_function(&self, name: &str) -> Option<String> {
+        let launches = self.renames && LAUNCHES.contains(&name.trim_end_matches("_ptsz"));
+        launches.then(|| format!("{}_{name}", self.library))
+    }
+
+    /// Returns the files with variables in use whose code one file can reach, itself included.
+    pub(crate) fn files_with_variables_behind(&self, index: usize) -> Vec<usize> {
+        let (mut found, mut pending) = (BTreeSet::from([index]), vec![index]);
+        while let Some(index) = pending.pop() {
+            let Table { wanted, merged, .. } = &self.tables[index];
+            let named = wanted.iter().filter_map(|name| self.owners.get(name).copied());
+            // The linker may take any file's copy of a merged function.
+            let has_a_copy = |other: &usize| {
+                let theirs = &self.tables[*other].merged;
+                self.units[*other].variable_use != VariableUse::None
+                    && (!theirs.is_disjoint(wanted) || !theirs.is_disjoint(merged))
+            };
+            let reached = named.chain((0..self.tables.len()).filter(has_a_copy));
+            pending.extend(reached.filter(|other| found.insert(*other)));
+        }
+        found.into_iter().filter(|at| self.units[*at].variable_use != VariableUse::None).collect()
+    }
+
+    fn new_name(&self, index: usize, name: &str) -> Option<String> {
+        let is_own = self.tables[index].own.contains(name);
+        match is_own.then_some(&index).or(self.owners.get(name)) {
+            Some(owner) => Some(self.name_of_function(&self.units[*owner], name)),
+            None if self.merged.contains(name) => Some(format!("{name}.{}", self.library)),
+            None => self.launch_function(name),
+        }
+    }
+
+    /// Returns a copy of one file's object with its symbols renamed.
+    pub(crate) fn rename(&self, index: usize) -> Result<PathBuf> {
+        let (unit, Table { own, merged, wanted, aliases }) =
+            (&self.units[index], &self.tables[index]);
+        // An archive knows its members by their file names.
+        let object = unit.code.with_file_name(format!("{}.o", unit.name));
+        if !self.renames {
+            fs::copy(&unit.code, &object)?;
+            return Ok(object);
+        }
+        let line = |name: &String| Some(format!("{name} {}\n", self.new_name(index, name)?));
+        let list: String = own.iter().chain(merged).chain(wanted).filter_map(line).collect();
+        let mut objcopy = Command::new(env::var_os("OBJCOPY").unwrap_or("objcopy".into()));
         if !list.is_empty() {
             let file = object.with_extension("renames");
             fs::write(&file, list)?;
-            let mut objcopy = Command::new(env::var_os("OBJCOPY").unwrap_or("objcopy".into()));
-            nvcc::run(objcopy.arg("--redefine-syms").arg(file).arg(object))?;
+            objcopy.arg("--redefine-syms").arg(file);
         }
+        nvcc::run(objcopy.args(aliases).arg(&unit.code).arg(&object))?;
+        Ok(object)
     }
-    Ok(())
 }

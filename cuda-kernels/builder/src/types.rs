@@ -1,18 +1,19 @@
 //! Gives each C++ type a Rust one with the same layout.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use clang::{Accessibility, Entity, EntityKind, Type, TypeKind};
 
-use crate::signature::{Body, Definition, Field, ROOT, SURFACE, TEXTURE, rust_name};
-
-const VOID: &str = "::cuda_safe::Void";
+use crate::names::{rust_name, with_hash};
+use crate::signature::{
+    Body, COMPLEX_32, COMPLEX_64, Definition, Field, Name, Param, SURFACE, TEXTURE, VOID,
+};
 
 #[derive(Default)]
 pub(crate) struct Types {
     pub(crate) definitions: Vec<Definition>,
-    /// Those begun, since a struct may point to itself.
-    begun: BTreeSet<String>,
+    /// The key of each that has been begun, by its C++ name. A struct may point to itself.
+    begun: BTreeMap<String, String>,
 }
 
 /// The type as C++ code outside its file's anonymous namespaces can write it.
@@ -30,7 +31,69 @@ pub(crate) fn namespaces(entity: &Entity<'_>) -> Vec<String> {
     names
 }
 
+/// Names a function or a variable. `arguments` are those of its template, with their brackets.
+pub(crate) fn name_of(entity: &Entity<'_>, arguments: &str) -> Name {
+    let (outer, own) = (namespaces(entity), entity.get_name().unwrap_or_default() + arguments);
+    Name {
+        modules: outer.iter().map(|namespace| rust_name(namespace)).collect(),
+        rust: rust_name(&own),
+        cpp: [&outer[..], &[own]].concat().join("::"),
+    }
+}
+
+/// Returns the type of another crate that a struct stands for.
+fn well_known(cpp: &str) -> Option<&'static str> {
+    Some(match cpp {
+        "__half" => "::cuda_safe::half::f16",
+        "__nv_bfloat16" => "::cuda_safe::half::bf16",
+        "__nv_fp8_e4m3" => "::cuda_safe::float8::F8E4M3",
+        "__nv_fp8_e5m2" => "::cuda_safe::float8::F8E5M2",
+        _ => return None,
+    })
+}
+
+/// One of the methods that choose a Rust type.
+type Mapping = fn(&mut Types, Type<'_>) -> Option<String>;
+
 impl Types {
+    /// Describes the parameters of a function. It fails if one has no known size.
+    pub(crate) fn params(&mut self, function: &Entity<'_>, map: Mapping) -> Option<Vec<Param>> {
+        // The function's own type has `float a[]` as the pointer that it is, and no outer `const`.
+        let adjusted = function.get_type()?.get_canonical_type().get_argument_types()?;
+        let param = |(argument, adjusted): (Entity<'_>, Type<'_>)| {
+            let written = argument
+                .get_type()
+                .filter(|ty| ty.get_canonical_type().get_kind() == adjusted.get_kind());
+            let param = self.describe(argument.get_name(), written.unwrap_or(adjusted), map)?;
+            Some(Param { cpp: spelling(adjusted), ..param })
+        };
+        function.get_arguments()?.into_iter().zip(adjusted).map(param).collect()
+    }
+
+    pub(crate) fn describe(
+        &mut self,
+        name: Option<String>,
+        ty: Type<'_>,
+        map: Mapping,
+    ) -> Option<Param> {
+        let canonical = ty.get_canonical_type();
+        let plain = match canonical.get_kind() {
+            TypeKind::Pointer | TypeKind::LValueReference => Some("void *".into()),
+            TypeKind::Enum => canonical.get_declaration()?.get_enum_underlying_type().map(spelling),
+            TypeKind::Float | TypeKind::Double => Some(spelling(ty)),
+            _ => canonical.is_integer().then(|| spelling(ty)),
+        };
+        Some(Param { name, cpp: spelling(ty), rust: map(self, ty)?, plain })
+    }
+
+    /// For a host function's parameter, where a pointer may also lead to the host's memory.
+    pub(crate) fn host_param(&mut self, ty: Type<'_>) -> Option<String> {
+        let Some(pointee) = pointee(ty) else { return self.param(ty) };
+        let target = pointee.get_canonical_type();
+        let mutability = if target.is_const_qualified() { "const" } else { "mut" };
+        Some(format!("*{mutability} {}", self.stored(pointee).as_deref().unwrap_or(VOID)))
+    }
+
     /// For a kernel's parameter. Memory that cannot be typed is passed as an untracked address,
     /// and a value that cannot as its bytes.
     pub(crate) fn param(&mut self, ty: Type<'_>) -> Option<String> {
@@ -77,6 +140,8 @@ impl Types {
                 let element = ty.get_element_type().or(canonical.get_element_type())?;
                 format!("[{}; {}]", self.stored(element)?, canonical.get_size()?)
             }
+            _ if is_alias_of(ty, ["cuComplex", "cuFloatComplex"]) => COMPLEX_32.into(),
+            _ if is_alias_of(ty, ["cuDoubleComplex"]) => COMPLEX_64.into(),
             TypeKind::Record | TypeKind::Enum => self.define(canonical.get_declaration()?)?,
             _ if is_alias_of(ty, ["cudaTextureObject_t", "CUtexObject"]) => TEXTURE.into(),
             _ if is_alias_of(ty, ["cudaSurfaceObject_t", "CUsurfObject"]) => SURFACE.into(),
@@ -92,39 +157,51 @@ impl Types {
         // Without the `const` that the use may have had.
         let ty = declaration.get_type()?.get_canonical_type();
         let cpp = spelling(ty);
-        match cpp.as_str() {
-            "__half" => return Some("::cuda_safe::Half".into()),
-            "__nv_bfloat16" => return Some("::cuda_safe::BFloat16".into()),
-            // It has no name, or one that the checks could not use.
-            _ if cpp.contains('(') || !is_public(&declaration) => return None,
-            _ => {}
+        if let Some(rust) = well_known(&cpp) {
+            return Some(rust.into());
+        }
+        if let Some(key) = self.begun.get(&cpp) {
+            return Some(format!("@{key}@"));
+        }
+        // It has no name, or one that the checks could not use.
+        let unnamed = ["(unnamed", "(anonymous", "(lambda", ")::"].iter().any(|s| cpp.contains(s));
+        if unnamed || !is_public(&declaration) || declaration.is_invalid_declaration() {
+            return None;
         }
         let outer = namespaces(&declaration);
         let own = outer.iter().fold(cpp.as_str(), |rest, name| {
             rest.strip_prefix(&format!("{name}::")).unwrap_or(rest)
         });
-        let (modules, name): (Vec<String>, _) =
-            (outer.iter().map(|name| rust_name(name)).collect(), rust_name(own));
-        let path = [&[ROOT.into()], &modules[..], std::slice::from_ref(&name)].concat().join("::");
-        let (size, align) = (ty.get_sizeof().ok()?, ty.get_alignof().ok()?);
-
-        if self.begun.insert(cpp.clone()) {
-            let body = match declaration.get_kind() {
-                EntityKind::EnumDecl => {
-                    self.enumerators(&declaration).unwrap_or(Body::Fields(Vec::new()))
-                }
-                EntityKind::UnionDecl => Body::Fields(Vec::new()),
-                _ => Body::Fields(
-                    ty.get_fields()
-                        .unwrap_or_default()
-                        .iter()
-                        .filter_map(|f| self.field(f, align))
-                        .collect(),
-                ),
-            };
-            self.definitions.push(Definition { modules, name, cpp, size, align, body });
+        let modules: Vec<String> = outer.iter().map(|name| rust_name(name)).collect();
+        let key_of = |name: &String| [&modules[..], std::slice::from_ref(name)].concat().join("::");
+        let (mut name, size, align) =
+            (rust_name(own), ty.get_sizeof().ok()?, ty.get_alignof().ok()?);
+        // `Box<int>` and `Box<int *>` have the same words.
+        let key = key_of(&name);
+        if self.begun.values().any(|taken| *taken == key) {
+            name = with_hash(&name, &cpp);
         }
-        Some(path)
+        let key = key_of(&name);
+        self.begun.insert(cpp.clone(), key.clone());
+
+        let body = match declaration.get_kind() {
+            EntityKind::EnumDecl => {
+                self.enumerators(&declaration).unwrap_or(Body::Fields(Vec::new()))
+            }
+            EntityKind::UnionDecl => Body::Fields(Vec::new()),
+            _ => Body::Fields(self.fields(ty, align)),
+        };
+        self.definitions.push(Definition { modules, name, cpp, size, align, body });
+        Some(format!("@{key}@"))
+    }
+
+    fn fields(&mut self, ty: Type<'_>, align: usize) -> Vec<Field> {
+        let all = ty.get_fields().unwrap_or_default();
+        let mut fields: Vec<Field> =
+            all.iter().filter_map(|field| self.field(field, align)).collect();
+        // An empty member may share its address with the next one.
+        fields.dedup_by(|next, last| next.offset < last.offset + last.size);
+        fields
     }
 
     fn enumerators(&mut self, declaration: &Entity<'_>) -> Option<Body> {
@@ -154,7 +231,7 @@ impl Types {
 }
 
 /// Whether one of `names` is among the aliases that lead from `ty` to its canonical type.
-fn is_alias_of(ty: Type<'_>, names: [&str; 2]) -> bool {
+fn is_alias_of<const N: usize>(ty: Type<'_>, names: [&str; N]) -> bool {
     let aliases = std::iter::successors(ty.get_declaration(), |alias| {
         alias.get_typedef_underlying_type()?.get_declaration()
     });

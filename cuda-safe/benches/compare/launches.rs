@@ -56,6 +56,19 @@ pub(crate) fn run(races: &mut Races, Streams { ours: stream, theirs }: &Streams)
             }
         });
 
+    let function = cuda_kernels::add_elements::as_raw::<f32>();
+    // SAFETY: as above.
+    ran |= races.run("launch, generic launcher", Work::Calls(BATCH), &Side::TWO, |side| unsafe {
+        match side {
+            Side::Raw => {
+                batch(stream, || check!(cudaLaunchKernel(function, grid, block, args, 0, raw)))
+            }
+            _ => batch(stream, || {
+                cuda_kernels::add_elements::<f32>(stream, launch, &a, &b, &mut sum, N)
+            }),
+        }
+    });
+
     let their_module = theirs.context().load_module(cuda_kernels::ELEMENTWISE_PTX.into())?;
     let their_kernel = their_module.load_function("add")?;
     let (their_a, their_b) = (theirs.clone_htod(&x)?, theirs.clone_htod(&y)?);

@@ -9,7 +9,9 @@ use bytemuck::Pod;
 use self::sealed::Lowered;
 use super::{Kernel, LaunchWith};
 use crate::error::Result;
-use crate::memory::{Alias, BFloat16, DevicePtr, Half, Memory, MemoryMut, View, ViewMut, Void};
+use crate::memory::{
+    Alias, BFloat16, Bool, DevicePtr, Half, Memory, MemoryMut, View, ViewMut, Void,
+};
 use crate::stream::Stream;
 
 pub(super) use self::sealed::RawArg;
@@ -48,6 +50,9 @@ params!(
     bool, i8, i16, i32, i64, i128, isize, u8, u16, u32, u64, u128, usize, f32, f64, Half, BFloat16
 );
 
+params!(Bool, float8::F8E4M3, float8::F8E5M2, num_complex::Complex32, num_complex::Complex64);
+params!(cuda_sys::driver::CUtensorMap);
+
 // SAFETY: a thin pointer is a C pointer.
 unsafe impl<T> Param for *const T {}
 // SAFETY: a thin pointer is a C pointer.
@@ -67,7 +72,12 @@ unsafe impl<T: Param, const N: usize> Param for [T; N] {}
 /// | either | [`Null`]; an `Option` of what it takes, where `None` is null; a raw pointer, which is not tracked |
 /// | `TextureObject`, `SurfaceObject` | `&` of a [texture](crate::texture), `&mut` of a surface |
 /// | any other [`Param`] | itself |
-#[diagnostic::on_unimplemented(message = "a kernel parameter of type `{P}` cannot take `{Self}`")]
+#[diagnostic::on_unimplemented(
+    message = "a kernel parameter of type `{P}` cannot take `{Self}`",
+    label = "the kernel wants `{P}` here",
+    note = "`*const T` takes `&buffer` and `*mut T` takes `&mut buffer`, of a buffer or view of `T`; \
+            `Null` is the null pointer"
+)]
 pub trait Arg<P>: sealed::Lower<P> {}
 
 /// The null pointer, as an argument for any pointer parameter.
@@ -135,6 +145,12 @@ impl<P> Lowered<'_, P> {
             access: self.access,
         }
     }
+}
+
+/// Passes a value that has the parameter's own type, and so needs no conversion.
+#[inline]
+pub fn by_value<P>(value: &P) -> RawArg<'_> {
+    RawArg { value: ptr::from_ref(value).cast_mut().cast(), size: size_of::<P>(), access: None }
 }
 
 /// Converts an argument for a parameter of type `P`.

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use bytemuck::Pod;
 use cuda_sys::driver::CUstream;
-use cuda_sys::linked::Unit;
+use cuda_sys::linked::{self, Unit};
 use cuda_sys::runtime::{
     cudaGetFuncBySymbol, cudaGetLastError, cudaGetSymbolAddress, cudaLaunchKernel, dim3,
 };
@@ -20,25 +20,46 @@ use crate::check;
 use crate::context::Context;
 use crate::copy::BatchCopyKernel;
 use crate::error::Result;
-use crate::raw::{Mutex, checked_lock, lock, rank};
+use crate::raw::is_forked_child;
 use crate::stream::{Stream, outside_capture};
 use crate::track::Globals;
 
-/// Every file in the program.
-static FILES: Mutex<rank::List, Vec<&'static LinkedFile>> = Mutex::new(Vec::new());
+/// Variables whose uses are ordered together: those of one file, or those of all the files that
+/// share relocatable device code. It must be a `static`, because its address identifies them.
+#[derive(Debug)]
+pub struct LinkedVariables(Globals);
 
-/// One compiled `.cu` file. Generated code calls its methods with the addresses of its own items.
+impl LinkedVariables {
+    /// Takes whether the code for any architecture uses a `__constant__` variable, and whether
+    /// it uses one that kernels can write.
+    pub const fn new(constant: bool, writable: bool) -> Self {
+        Self(match (constant, writable) {
+            (_, true) => Globals::Mutable,
+            (true, false) => Globals::Constant,
+            (false, false) => Globals::None,
+        })
+    }
+
+    /// Returns the key that the variables are ordered under.
+    pub(super) fn key(&self) -> usize {
+        ptr::from_ref(self).addr()
+    }
+}
+
+/// One compiled `.cu` file. Generated code names its kernels and variables by their index in it.
 #[derive(Debug)]
 pub struct LinkedFile {
     unit: Unit,
     contents: &'static str,
-    globals: OnceLock<Globals>,
+    variables: &'static LinkedVariables,
 }
 
-struct Linked {
+/// One kernel of a [`LinkedFile`].
+#[derive(Clone, Copy, Debug)]
+pub struct LinkedKernel {
     file: &'static LinkedFile,
+    index: usize,
     name: &'static str,
-    address: *const c_void,
 }
 
 /// A failure is reported here, so other code on this thread must not find it again.
@@ -48,90 +69,65 @@ fn forgetting(outcome: Result<()>) -> Result<()> {
     outcome.inspect_err(|_| _ = unsafe { cudaGetLastError() })
 }
 
+/// Looks up the kernel that the runtime knows by `address`. Any other address is an error.
+#[track_caller]
+fn function_at(ctx: &Context, address: *const c_void) -> Result<Function> {
+    let mut raw = ptr::null_mut();
+    // SAFETY: the address is only a key, and the output is valid.
+    ctx.scope(|| forgetting(unsafe { check!(cudaGetFuncBySymbol(&mut raw, address)) }))?;
+    Ok(Function::new(ctx, raw, None))
+}
+
 impl LinkedFile {
-    /// Wraps the file's description, and says in words what code it was built with.
-    pub const fn new(unit: Unit, contents: &'static str) -> Self {
-        Self { unit, contents, globals: OnceLock::new() }
+    /// Wraps the file's description. `contents` says in words what code it was built with.
+    pub const fn new(
+        unit: Unit,
+        contents: &'static str,
+        variables: &'static LinkedVariables,
+    ) -> Self {
+        Self { unit, contents, variables }
     }
 
-    /// Adds it to the list of the program's files. It is called once, before `main`.
+    /// Adds the file to the list of the program's files. It is called once, before `main`.
     pub fn enrol(&'static self) {
-        _ = checked_lock(&FILES).map(|mut files| files.push(self));
+        if !is_forked_child() {
+            self.unit.enrol();
+        }
     }
 
     /// Loads every linked kernel into `ctx`, which each one's first launch would otherwise do.
     fn load_all(ctx: &Context) -> Result<()> {
-        let files = lock(&FILES).clone();
-        for file in files {
-            file.announce();
-            for (address, _) in file.unit.items() {
-                // A variable, or a kernel with no code for this GPU, is refused and needs nothing.
-                // SAFETY: the runtime knows the address, and the result is not used.
-                match unsafe { Self::function(ctx, address) } {
-                    Err(error) if error.is_fatal() => return Err(error),
-                    _ => {}
-                }
+        for (address, _) in linked::units().into_iter().flat_map(Unit::items) {
+            // A variable, or a kernel with no code for this GPU, is refused and needs nothing.
+            match function_at(ctx, address) {
+                Err(error) if error.is_fatal() => return Err(error),
+                _ => {}
             }
         }
         Ok(())
     }
 
-    /// Must come before the use of any of its addresses.
-    #[inline]
-    pub fn announce(&'static self) {
-        self.unit.announce();
+    /// Names the kernel at `index`. `name` is how errors refer to it.
+    pub const fn kernel(&'static self, index: usize, name: &'static str) -> LinkedKernel {
+        LinkedKernel { file: self, index, name }
     }
 
-    fn key(&self) -> usize {
-        ptr::from_ref(self).addr()
-    }
-
-    /// The body of every launcher.
+    /// Finds a variable in one context.
     ///
     /// # Safety
     ///
-    /// As for [`Kernel::launch`](crate::Kernel::launch). `address` must be one of this file's
-    /// kernels, and `args` must hold one value of the right type for each of its parameters.
-    #[inline]
-    #[track_caller]
-    pub unsafe fn launch<const N: usize>(
-        &'static self,
-        stream: &Stream,
-        launch: &LaunchWith<'_>,
-        name: &'static str,
-        address: *const c_void,
-        args: [RawArg<'_>; N],
-    ) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { launch.submit(stream, &Linked { file: self, name, address }, args, None) }
-    }
-
-    /// # Safety
-    ///
-    /// `address` must be a kernel's.
-    #[track_caller]
-    pub unsafe fn function(ctx: &Context, address: *const c_void) -> Result<Function> {
-        let mut raw = ptr::null_mut();
-        // SAFETY: the caller's promise, and the output is valid.
-        ctx.scope(|| forgetting(unsafe { check!(cudaGetFuncBySymbol(&mut raw, address)) }))?;
-        Ok(Function::new(ctx, raw, None))
-    }
-
-    /// # Safety
-    ///
-    /// `address` must be that of one of this file's variables, which holds `len` elements of `T`.
+    /// The item at `index` must be a variable that holds `len` elements of `T`.
     #[track_caller]
     pub unsafe fn variable<T: Pod>(
         &'static self,
         ctx: &Context,
-        address: *const c_void,
+        index: usize,
         len: usize,
     ) -> Result<Variable<T>> {
-        self.announce();
-        let mut on_device = ptr::null_mut();
+        let (address, mut on_device) = (self.unit.address(index), ptr::null_mut());
         // SAFETY: the caller's promise, and the output is valid.
         ctx.scope(|| forgetting(unsafe { check!(cudaGetSymbolAddress(&mut on_device, address)) }))?;
-        Ok(Variable::new(ctx, on_device.addr() as u64, len, self.key()))
+        Ok(Variable::new(ctx, on_device.addr() as u64, len, self.variables.key()))
     }
 
     /// As [`variable`](Self::variable), for a managed one. Taking its address on the host would
@@ -139,23 +135,22 @@ impl LinkedFile {
     ///
     /// # Safety
     ///
-    /// `finder` must be one of this file's kernels, which only stores the variable's address.
+    /// The item at `finder` must be a kernel that only stores the variable's address.
     #[track_caller]
     pub unsafe fn managed_variable<T: Pod>(
         &'static self,
         ctx: &Context,
-        finder: *const c_void,
+        finder: usize,
         len: usize,
     ) -> Result<Variable<T>> {
-        self.announce();
         let stream = ctx.new_stream()?;
         let (mut found, one) = (stream.zeros::<u64>(1)?, Launch::new(1, 1).into());
-        let out = &mut found;
+        let (out, finder) = (&mut found, self.kernel(finder, ""));
         // SAFETY: the caller's promise.
         outside_capture(|| unsafe {
-            self.launch(&stream, &one, "", finder, [lower::<*mut u64>(&out).erase()])
+            finder.launch(&stream, &one, [lower::<*mut u64>(&out).erase()])
         })?;
-        Ok(Variable::new(ctx, stream.download(&found)?[0], len, self.key()))
+        Ok(Variable::new(ctx, stream.download(&found)?[0], len, self.variables.key()))
     }
 }
 
@@ -176,14 +171,46 @@ impl Context {
     }
 }
 
-impl Target for Linked {
+impl LinkedKernel {
+    /// The body of every launcher.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Kernel::launch`](crate::Kernel::launch). `args` must hold one value of the right
+    /// type for each of the kernel's parameters.
+    #[inline]
+    #[track_caller]
+    pub unsafe fn launch<const N: usize>(
+        &self,
+        stream: &Stream,
+        launch: &LaunchWith<'_>,
+        args: [RawArg<'_>; N],
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { launch.submit(stream, self, args, None) }
+    }
+
+    /// Returns the address that the runtime knows the kernel by.
+    #[inline]
+    pub fn as_raw(&self) -> *const c_void {
+        self.file.unit.address(self.index)
+    }
+
+    /// Looks the kernel up in one context.
+    #[track_caller]
+    pub fn function_in(&self, ctx: &Context) -> Result<Function> {
+        function_at(ctx, self.as_raw())
+    }
+}
+
+impl Target for LinkedKernel {
     fn name(&self) -> &str {
         self.name
     }
 
     #[inline]
     fn globals(&self) -> (Globals, usize) {
-        (*self.file.globals.get_or_init(|| Globals::of_ptx(self.file.unit.ptx())), self.file.key())
+        (self.file.variables.0, self.file.variables.key())
     }
 
     fn contents(&self) -> Option<&str> {
@@ -191,8 +218,7 @@ impl Target for Linked {
     }
 
     fn function(&self, stream: &Stream) -> Result<Function> {
-        // SAFETY: `launch` was promised a kernel's address.
-        unsafe { LinkedFile::function(stream.context(), self.address) }
+        self.function_in(stream.context())
     }
 
     #[inline]
@@ -206,7 +232,7 @@ impl Target for Linked {
         let shared = shape.shared_bytes as usize;
         // SAFETY: the stream is live, and the caller vouches for the kernel.
         forgetting(unsafe {
-            check!(cudaLaunchKernel(self.address, grid, block, values, shared, stream))
+            check!(cudaLaunchKernel(self.as_raw(), grid, block, values, shared, stream))
         })
     }
 }

@@ -66,6 +66,23 @@ fn c_code_calls_the_driver_through_our_table() -> Result<()> {
 }
 
 #[test]
+fn a_launch_that_another_build_script_compiled_runs_or_fails() -> Result<()> {
+    let gpu = gpu();
+    let (x, mut y) = (gpu.a.upload(&[3])?, gpu.a.zeros::<u32>(1)?);
+    gpu.a.foreign().run_on((&x, &mut y), |raw, (x, y)| unsafe {
+        own_c_sys::launch_squares(raw, x, y, 1);
+    })?;
+    if cuda_sim::is_installed() {
+        // The simulator has no PTX for it.
+        let error = runtime::take_last_error().unwrap_err().to_string();
+        assert!(error.contains("cudaErrorNotSupported"), "{error}");
+    } else {
+        assert_eq!(runtime::take_last_error().and(gpu.a.download(&y))?, [9]);
+    }
+    Ok(())
+}
+
+#[test]
 #[ignore = "needs a real GPU"]
 fn c_and_cuda_code_of_another_crate_share_our_runtime() -> Result<()> {
     let gpu = gpu();
