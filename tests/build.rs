@@ -57,7 +57,9 @@ fn patterns() {
     templates.compile("patterns");
     build().file(file("for_ptx")).device_only(true).instance("set<short>").compile("for_ptx");
     build().file(file("twin")).define("AMOUNT", "1").compile("small_twin");
-    build().file(file("twin")).define("AMOUNT", "1000").compile("large_twin");
+    let mut large = build();
+    large.flag("--default-stream=per-thread");
+    large.file(file("twin")).define("AMOUNT", "1000").compile("large_twin");
 
     // It needs an old and a new architecture, whatever CUDAARCHS says.
     let mut varied = build();

@@ -5,7 +5,7 @@
 //! ```text
 //! pub unsafe fn scale<T, const N: i32>(stream, launch, x: impl Arg<*mut T>) where T: scale::Instance<N>
 //! pub mod scale {
-//!     pub trait Instance<const N: i32> { const KERNEL: LinkedKernel; }
+//!     pub trait Instance<const N: i32> { fn __kernel() -> LinkedKernel; }
 //!     impl Instance<4> for f32 { … }
 //! }
 //! ```
@@ -238,7 +238,7 @@ where
 {{
     // SAFETY: the caller's promise, and nvcc has checked these types against each instance's.
     unsafe {{
-        <{subject} as self::{name}::Instance{list}>::KERNEL.launch(stream, &launch.into(), [
+        <{subject} as self::{name}::Instance{list}>::__kernel().launch(stream, &launch.into(), [
 {passed}        ])
     }}
 }}
@@ -282,7 +282,8 @@ fn instances(
         });
         impls += &format!(
             "\n    impl Instance{list} for {ty} {{\n{}        \
-                 const KERNEL: ::cuda_safe::__private::LinkedKernel = {};\n    }}\n",
+                 #[inline]\n        \
+                 fn __kernel() -> ::cuda_safe::__private::LinkedKernel {{ {} }}\n    }}\n",
             types.collect::<String>(),
             member.linked
         );
@@ -292,7 +293,7 @@ fn instances(
         format!("        /// {what} the parameter `{own}`.\n        type {own};\n")
     });
     let types: String = types.collect();
-    let kernel = format!("<{subject} as Instance{list}>::KERNEL");
+    let kernel = format!("<{subject} as Instance{list}>::__kernel()");
     format!(
         r"
     /// Implemented for each instance of `{cpp}` that was compiled. It is the bound that generic
@@ -305,7 +306,7 @@ fn instances(
     )]
     pub trait Instance{declared}{bound} {{
 {types}        #[doc(hidden)]
-        const KERNEL: ::cuda_safe::__private::LinkedKernel;
+        fn __kernel() -> ::cuda_safe::__private::LinkedKernel;
     }}
 {impls}
     {AS_RAW_DOC}

@@ -84,6 +84,7 @@ pub(crate) fn linked(place: &Place<'_>, kernel: &Kernel) -> String {
 pub(crate) fn kernel(root: &mut Module, modules: &[String], place: &Place<'_>, kernel: &Kernel) {
     let (name, cpp, doc) = (&kernel.name.rust, &kernel.name.cpp, doc(&kernel.comment));
     let Params { declared, passed, .. } = Params::of(place, &kernel.params, None);
+    let linked = linked(place, kernel);
     let launcher = format!(
         r"
 {doc}
@@ -97,7 +98,7 @@ pub unsafe fn {name}<'a>(
 {declared}) -> ::cuda_safe::Result<()> {{
     // SAFETY: the caller's promise, and nvcc has checked these types against the kernel's.
     unsafe {{
-        self::{name}::KERNEL.launch(stream, &launch.into(), [
+        {linked}.launch(stream, &launch.into(), [
 {passed}        ])
     }}
 }}
@@ -105,22 +106,19 @@ pub unsafe fn {name}<'a>(
     );
     let more = format!(
         r"
-    pub(super) const KERNEL: ::cuda_safe::__private::LinkedKernel = {};
-
     {AS_RAW_DOC}
     #[inline]
     pub fn as_raw() -> *const ::core::ffi::c_void {{
-        KERNEL.as_raw()
+        {linked}.as_raw()
     }}
 
     {FUNCTION_DOC}
     #[inline]
     #[track_caller]
     pub fn function(ctx: &::cuda_safe::Context) -> ::cuda_safe::Result<::cuda_safe::Function> {{
-        KERNEL.function_in(ctx)
+        {linked}.function_in(ctx)
     }}
-",
-        linked(place, kernel)
+"
     );
     root.add(modules, &launcher);
     root.add(&[modules, std::slice::from_ref(name)].concat(), &more);

@@ -48,6 +48,7 @@ impl Libclang {
     /// Parses preprocessed text, and lends the result to `read`.
     pub(crate) fn parse<R>(&self, text: &str, read: impl FnOnce(&Parsed<'_>) -> R) -> Result<R> {
         clang_sys::set_library(self.library.clone());
+        let text = &without_integer_packs(text);
         let fixed = "-x c++ -undef -nostdinc -w -ferror-limit=0 -fno-access-control \
                      -fno-spell-checking -fno-builtin";
         let arguments: Vec<&str> = fixed.split_whitespace().chain([standard(text)]).collect();
@@ -90,6 +91,33 @@ impl<'tu> Parsed<'tu> {
         let is_target = |entity: &Entity<'_>| entity.get_kind() != EntityKind::OverloadedDeclRef;
         found.filter(|entity| is_target(entity) && !entity.is_invalid_declaration())
     }
+}
+
+/// Rewrites each `Sequence<T, __integer_pack(N)...>`, which only GCC knows, in clang's terms.
+/// Index sequences are made that way, and so tuples would have no layout without this.
+fn without_integer_packs(text: &str) -> String {
+    let mut done = String::from(
+        "template <class T, T... I> struct cuda_kernels_indices \
+         { template <template <T...> class Sequence> using as = Sequence<I...>; };\n",
+    );
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once("__integer_pack(")
+        && let Some((before, element)) = before.rsplit_once('<')
+        && let Some((count, after)) = after.split_once(")...>")
+    {
+        let kept = before.trim_end_matches(|c: char| c.is_alphanumeric() || c == '_');
+        let sequence = &before[kept.len()..];
+        done += kept;
+        done += &match element.trim() {
+            "" => format!(
+                "typename __make_integer_seq<cuda_kernels_indices, decltype(sizeof 0), {count}>\
+                 ::template as<{sequence}>"
+            ),
+            element => format!("__make_integer_seq<{sequence}, {element} {count}>"),
+        };
+        rest = after;
+    }
+    done + rest
 }
 
 /// Reads [`STANDARD_MARK`]. The flags are spelt as every supported libclang knows them.

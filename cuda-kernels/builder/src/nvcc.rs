@@ -74,6 +74,10 @@ impl Nvcc {
         &self.out_dir
     }
 
+    pub(crate) fn include_dir(&self) -> &Path {
+        self.toolkit.include_dir()
+    }
+
     pub(crate) fn version(&self) -> u32 {
         self.toolkit.version().as_raw()
     }

@@ -46,7 +46,7 @@ pub(crate) fn summarise(ptx: &str) -> Summary {
                 let digits = number.split(|c: char| !c.is_ascii_digit()).next();
                 summary.architecture = 10 * digits.and_then(|n| n.parse().ok()).unwrap_or(0);
             }
-            (Some(".entry"), Some(name)) => {
+            (Some(".entry"), Some(name)) if !line.starts_with(".extern") => {
                 summary.kernels.extend(name.split('(').next().map(String::from));
             }
             (_, Some(name)) if READ_ONLY.iter().any(|start| name.starts_with(start)) => {}

@@ -1,16 +1,18 @@
 //! Reads the signatures of the kernels and variables that nvcc has emitted.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use clang::{Entity, Linkage};
 
 use crate::comments::Comments;
 use crate::emitted::{Emitted, Item, Kind, is_lambda, text_of};
-use crate::libclang::{Libclang, Parsed, probe};
+use crate::libclang::{Parsed, probe};
 use crate::names::{rust_name, tell_apart};
-use crate::signature::{Kernel, LeftOut, Name, Reason, Symbol, Unit, Variable};
+use crate::signature::{Kernel, LeftOut, Reason, Symbol, Unit, Variable};
 use crate::types::{Types, name_of, namespaces, spelling};
+use crate::unit::Job;
 use crate::{Result, host, templates, wrapper};
 
 /// What is read from one run of nvcc.
@@ -24,6 +26,7 @@ struct Reader<'a> {
     unit: Unit,
     /// The arguments of `Build::instance`.
     instances: &'a [String],
+    toolkit_headers: PathBuf,
     types: Types,
     comments: Comments,
 }
@@ -33,11 +36,15 @@ pub(crate) fn unit(
     unit: Unit,
     emitted: &Emitted,
     functions: &BTreeSet<String>,
-    instances: &[String],
-    libclang: &Libclang,
+    job: &Job<'_>,
 ) -> Result<Reading> {
-    let mut reader =
-        Reader { unit, instances, types: Types::default(), comments: Comments::default() };
+    let mut reader = Reader {
+        unit,
+        instances: job.instances,
+        toolkit_headers: fs::canonicalize(job.nvcc.include_dir())?,
+        types: Types::default(),
+        comments: Comments::default(),
+    };
     let mut pending = reader.register(emitted);
 
     // The host pass sees everything, unless the source asks for `__CUDA_ARCH__`.
@@ -50,7 +57,7 @@ pub(crate) fn unit(
         if items.is_empty() && (architecture.is_some() || functions.is_empty()) {
             continue;
         }
-        libclang.parse(&with_probes(text, emitted, &items)?, |parsed| {
+        job.libclang.parse(&with_probes(text, emitted, &items)?, |parsed| {
             let listed = reader.listed_instances(parsed);
             for (index, item) in items.into_iter().enumerate() {
                 match (parsed.target(&format!("item_{index}")), architecture) {
@@ -183,22 +190,30 @@ impl Reader<'_> {
             device_name: item.device_name.clone(),
             comment: self.comments.of(function),
             params,
-            named: instance.is_none() && !is_of_a_library(&item.expression[2..]),
+            named: instance.is_none() && !self.is_from_the_system(function),
             instance,
         })
+    }
+
+    /// Whether it comes from a header of the toolkit or the system, which many files may include.
+    fn is_from_the_system(&self, entity: Entity<'_>) -> bool {
+        let file = entity.get_location().map(|place| place.get_presumed_location().0);
+        let file = file.and_then(|file| fs::canonicalize(file).ok());
+        entity.is_in_system_header()
+            || file.is_some_and(|file| file.starts_with(&self.toolkit_headers))
     }
 
     /// A `const` one may be folded into the code, and so is left out.
     fn variable(&mut self, item: &Item, entity: Entity<'_>, managed: bool) -> Option<Variable> {
         let ty = entity.get_type().filter(|ty| !ty.get_canonical_type().is_const_qualified())?;
-        if item.expression.contains('<') || entity.is_in_system_header() {
+        if item.expression.contains('<') || self.is_from_the_system(entity) {
             return None;
         }
         let array = [ty, ty.get_canonical_type()].into_iter().find(|ty| ty.get_size().is_some());
         let (element, len) =
             array.map_or(Some((ty, 1)), |array| array.get_element_type().zip(array.get_size()))?;
         let bytes = || Some(format!("[u8; {}]", element.get_sizeof().ok()?));
-        let name: Name = name_of(&entity, "");
+        let name = name_of(&entity, "");
         Some(Variable {
             device_name: item.device_name.clone(),
             element: self.types.stored(element).or_else(bytes)?,
@@ -208,11 +223,6 @@ impl Reader<'_> {
             name,
         })
     }
-}
-
-/// Whether a kernel belongs to the insides of CUB or Thrust, which launch it themselves.
-pub(crate) fn is_of_a_library(cpp: &str) -> bool {
-    ["cub::", "thrust::"].iter().any(|start| cpp.starts_with(start))
 }
 
 /// Declares a kernel that is no template.

@@ -17,7 +17,7 @@ use crate::cache::{self, Trace};
 use crate::emitted::{Emitted, text_of};
 use crate::libclang::Libclang;
 use crate::nvcc::Nvcc;
-use crate::read::{self, Reading, is_of_a_library};
+use crate::read::{self, Reading};
 use crate::signature::{Reason, Unit};
 use crate::{Result, check, glue, symbols, wrapper};
 
@@ -141,7 +141,7 @@ impl Job<'_> {
             variable_use: emitted.variable_use,
             ..Unit::default()
         };
-        read::unit(unit, emitted, &functions, self.instances, self.libclang)
+        read::unit(unit, emitted, &functions, self)
     }
 
     /// Tries again after a failure that may come from kernels which only device passes see, such
@@ -194,6 +194,11 @@ impl Job<'_> {
             Err(_) => error,
         }
     }
+}
+
+/// Whether a kernel belongs to the insides of CUB or Thrust, which launch it themselves.
+fn is_of_a_library(cpp: &str) -> bool {
+    ["cub::", "thrust::"].iter().any(|start| cpp.starts_with(start))
 }
 
 /// Returns one line for each reason why something in the file gets no Rust function.

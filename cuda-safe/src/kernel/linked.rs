@@ -108,7 +108,8 @@ impl LinkedFile {
     }
 
     /// Names the kernel at `index`. `name` is how errors refer to it.
-    pub const fn kernel(&'static self, index: usize, name: &'static str) -> LinkedKernel {
+    #[inline]
+    pub fn kernel(&'static self, index: usize, name: &'static str) -> LinkedKernel {
         LinkedKernel { file: self, index, name }
     }
 

@@ -1,7 +1,8 @@
-//! Links the kernel in, and builds it to cubins too.
+//! Links the kernel in, with one more file if `OTHER` names it, and builds it to cubins too.
 
 fn main() {
     let mut build = cuda_kernels_build::Build::new();
-    build.file(concat!(env!("KERNELS"), "/k.cu")).compile("kernels");
+    build.file(concat!(env!("KERNELS"), "/k.cu"));
+    build.clone().files(option_env!("OTHER")).compile("kernels");
     build.flag("-w").compile_cubin();
 }

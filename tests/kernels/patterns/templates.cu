@@ -4,6 +4,8 @@
 #include <cuda_bf16.h>
 #include <cuda_fp8.h>
 
+#include <cuda/std/tuple>
+
 #define FILE_NUMBER 1
 #include "scale.cuh"
 
@@ -47,6 +49,13 @@ template <typename T> struct Squared {
 template <typename Op> __global__ void map(int *x) { *x = Op()(*x); }
 
 template <typename T> __global__ void swap_parts(T *z) { *z = {z->y, z->x}; }
+
+// The size of a tuple rests on an index sequence, which each compiler makes in its own way.
+struct Entry {
+    cuda::std::tuple<int, double> key;
+    int value;
+};
+__global__ void value_of(Entry entry, int *out) { *out = entry.value; }
 
 __global__ void rotate(const cuComplex *z, cuDoubleComplex by, cuDoubleComplex *out) {
     *out = cuCmul(cuComplexFloatToDouble(*z), by);

@@ -72,30 +72,90 @@ fn nvccs_errors_and_warnings_are_shown_in_its_own_words() {
 }
 
 #[test]
-fn a_type_that_libclang_and_nvcc_see_differently_fails_the_build() {
+fn a_type_that_differs_between_passes_fails_the_build() {
     let project = Project::new();
-    let two_faced = "#ifdef __clang__\nusing T = int;\n#else\nusing T = float;\n#endif\n";
-    project.write(
-        "k.cu",
-        &format!("{SOURCE}{two_faced}struct S {{ T t; }};\n__global__ void k(S) {{}}\n"),
-    );
-    assert!(output_of(&mut project.build(), false).contains("libclang and nvcc disagree"));
-    project.write("k.cu", &format!("{SOURCE}{two_faced}__global__ void k(T) {{}}\n"));
-    assert!(output_of(&mut project.build(), false).contains("signature_as_read"));
+    let two_faced = "#if __CUDA_ARCH__ == 800\nusing T = int;\n#else\nusing T = float;\n#endif\n";
+    for kernel in
+        ["struct S { T t; };\n__global__ void k(S) {}", "extern \"C\" __global__ void k(T) {}"]
+    {
+        project.write("k.cu", &format!("{SOURCE}{two_faced}{kernel}\n"));
+        let text = output_of(&mut project.build(), false);
+        assert!(text.contains("libclang and nvcc disagree on this type, in `k`"), "{text}");
+    }
 }
 
 #[test]
-fn a_kernel_that_gets_no_launcher_is_named() {
+fn libclang_sees_the_headers_the_macros_and_the_standard_that_nvcc_sees() {
     let project = Project::new();
-    project.write(
-        "k.cu",
-        &format!("{SOURCE}#ifndef __clang__\n__global__ void unseen() {{}}\n#endif\n"),
-    );
-    let text = output_of(&mut project.build(), true);
-    assert!(
-        text.contains("`_Z6unseenv` has no launcher") && text.matches("no launcher").count() == 1,
-        "{text}"
-    );
+    fs::create_dir(project.consumer.scratch.path().join("system")).unwrap();
+    let header = "template <class T> concept Small = sizeof(T) < 8;\n\
+        #if defined(__NVCC__) && !defined(__clang__)\nusing Element = int;\n#endif\n";
+    project.write("../system/element.h", header);
+    let kernel = "template <Small T> struct Same { using type = T; };\n\
+        __global__ void bump(Same<Element>::type *data) { *data += 3; }\n";
+    project.write("k.cu", &format!("#include <element.h>\n{kernel}"));
+    let flags =
+        format!("--std c++20 -isystem {}/system", project.consumer.scratch.path().display());
+    output_of(project.build().env("NVCC_APPEND_FLAGS", flags).env("CUDAARCHS", "80"), true);
+    assert_eq!(output_of(&mut Command::new(project.consumer.program()), true).trim(), "[13]");
+}
+
+#[test]
+fn kernels_that_get_no_launcher_are_named_once_with_the_reason_and_the_remedy() {
+    let project = Project::new();
+    let lambdas = "template <class F> __global__ void each(F f) { f(); }\n\
+        void launch() { each<<<1, 1>>>([] __device__ {}); each<<<1, 1>>>([] __device__ {}); }\n";
+    project.write("k.cu", &format!("{SOURCE}{lambdas}"));
+    let mut build = project.build();
+    let text =
+        output_of(build.env("NVCC_APPEND_FLAGS", "-extended-lambda").env("CUDAARCHS", "80"), true);
+    let warning = "k.cu: no launcher for `each<…>`: a template argument is a lambda, which has no \
+                   name; launch it from an `extern \"C\"` host function";
+    assert!(text.contains(warning) && text.matches("no launcher").count() == 1, "{text}");
+}
+
+#[test]
+fn a_failure_of_the_host_pass_alone_suggests_device_only() {
+    let project = Project::new();
+    for (mistake, suggested) in
+        [("#ifndef __CUDA_ARCH__\noops;\n#endif\n", true), ("oops;\n", false)]
+    {
+        project.write("k.cu", &format!("{SOURCE}{mistake}"));
+        let text = output_of(project.build().env("CUDAARCHS", "80"), false);
+        assert_eq!(text.contains("`Build::device_only(true)`"), suggested, "{text}");
+    }
+}
+
+#[test]
+fn a_variable_that_the_host_pass_cannot_see_costs_only_the_host_code() {
+    let project = Project::new();
+    let source = "#if __CUDA_ARCH__ >= 700\n__device__ int step = 5;\n\
+        __global__ void bump(int *data) { *data += step; }\n#endif\n";
+    project.write("k.cu", source);
+    let text = output_of(project.build().env("CUDAARCHS", "80"), true);
+    assert!(text.contains("k.cu: its host code is left out"), "{text}");
+    assert_eq!(output_of(&mut Command::new(project.consumer.program()), true).trim(), "[15]");
+}
+
+#[test]
+fn editing_one_file_or_adding_one_compiles_no_other() {
+    let project = Project::new();
+    let log = project.folder.join("calls");
+    let logging = format!("echo \"$*\" >> '{}'; exec g++ \"$@\"", log.display());
+    let compiler = project.consumer.script("g++", &logging);
+    let compiled_after_writing = |name: &str, text: &str| {
+        project.write(name, text);
+        project.write("calls", "");
+        let (mut build, other) = (project.build(), project.folder.join("other.cu"));
+        build.envs(other.exists().then_some(("OTHER", other)));
+        output_of(build.env("NVCC_CCBIN", &compiler).env("CUDAARCHS", "80"), true);
+        let calls = fs::read_to_string(&log).unwrap();
+        ["_k_cu", "_other_cu"].map(|unit| calls.contains(unit))
+    };
+    assert_eq!(compiled_after_writing("amount.h", "#define AMOUNT 2\n"), [true, false]);
+    assert_eq!(compiled_after_writing("other.cu", "__global__ void other() {}\n"), [false, true]);
+    assert_eq!(compiled_after_writing("amount.h", "#define AMOUNT 30\n"), [true, false]);
+    assert_eq!(output_of(&mut Command::new(project.consumer.program()), true).trim(), "[70]");
 }
 
 #[test]

@@ -24,4 +24,11 @@ fn each_misuse_is_refused_on_its_own_line_for_its_own_reason() {
     };
     assert!(!expected.is_empty());
     assert_eq!(text.lines().filter_map(refusal).collect::<BTreeSet<_>>(), expected, "{text}");
+
+    let text = output_of(consumer.build().arg("--bin=wrong_arguments"), false);
+    let instances = "the instances of `add_elements` are <f64>, <f32>, <i32>";
+    assert!(
+        text.contains("`add_elements::<u8>` was not compiled") && text.contains(instances),
+        "{text}"
+    );
 }

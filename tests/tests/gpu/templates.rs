@@ -94,6 +94,15 @@ fn template_structs_and_tensor_maps_go_by_value() -> Result<()> {
 }
 
 #[test]
+fn a_struct_may_hold_a_tuple() -> Result<()> {
+    let gpu = gpu();
+    let mut out = gpu.a.zeros(1)?;
+    unsafe { value_of(&gpu.a, one(), Entry { value: 12, ..Entry::default() }, &mut out)? };
+    assert_eq!((gpu.a.download(&out)?[0], size_of::<Entry>()), (12, 24));
+    Ok(())
+}
+
+#[test]
 fn complex_numbers_and_small_floats_are_those_of_the_ecosystem() -> Result<()> {
     let gpu = gpu();
     let s = &gpu.a;

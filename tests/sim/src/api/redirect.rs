@@ -8,7 +8,6 @@
 use std::ffi::{CString, c_void};
 use std::io::Write;
 
-use cuda_sys::driver::CU_STREAM_PER_THREAD;
 use cuda_sys::runtime::{
     CUDART_VERSION, TABLE, cudaError, cudaLaunchKernel, cudaStream_t, cudaSuccess, dim3,
 };
@@ -19,24 +18,42 @@ type Code = *const c_void;
 // Functions that only nvcc's own code calls. Only their addresses are taken.
 unsafe extern "C" {
     fn __cudaInitModule();
-    fn cudaLaunchKernel_ptsz();
     fn __cudaGetKernel();
     fn __cudaLaunchKernel();
     fn __cudaLaunchKernel_ptsz();
 }
 
-/// Each real function, and its replacement.
-const FOR_NVCC: &[(Code, Code)] = &[
-    (__cudaInitModule as Code, init_module as Code),
-    (cudaLaunchKernel_ptsz as Code, launch_per_thread as Code),
-];
+macro_rules! functions_by_name {
+    ($($name:ident)*) => {{
+        unsafe extern "C" {
+            $(fn $name();)*
+        }
+        &[$((stringify!($name), $name as Code)),*]
+    }};
+}
+
+/// What code built with `--default-stream per-thread` calls. Each goes where its plain form does,
+/// so stream 0 means the legacy stream here, which orders all that the thread's own stream would.
+const PER_THREAD: &[(&str, Code)] = functions_by_name!(
+    cudaEventRecord_ptsz cudaEventRecordWithFlags_ptsz cudaFreeAsync_ptsz cudaGraphLaunch_ptsz
+    cudaLaunchCooperativeKernel_ptsz cudaLaunchHostFunc_ptsz cudaLaunchKernel_ptsz
+    cudaLaunchKernelExC_ptsz cudaMallocAsync_ptsz cudaMallocFromPoolAsync_ptsz cudaMemcpy_ptds
+    cudaMemcpy2D_ptds cudaMemcpy2DAsync_ptsz cudaMemcpy2DFromArray_ptds
+    cudaMemcpy2DFromArrayAsync_ptsz cudaMemcpy2DToArray_ptds cudaMemcpy2DToArrayAsync_ptsz
+    cudaMemcpy3D_ptds cudaMemcpy3DAsync_ptsz cudaMemcpyAsync_ptsz cudaMemcpyFromSymbol_ptds
+    cudaMemcpyFromSymbolAsync_ptsz cudaMemcpyToSymbol_ptds cudaMemcpyToSymbolAsync_ptsz
+    cudaMemset_ptds cudaMemset2D_ptds cudaMemset2DAsync_ptsz cudaMemset3D_ptds
+    cudaMemset3DAsync_ptsz cudaMemsetAsync_ptsz cudaStreamAddCallback_ptsz cudaStreamQuery_ptsz
+    cudaStreamSynchronize_ptsz cudaStreamWaitEvent_ptsz
+);
 
 /// From CUDA 13 on, `<<<>>>` turns the kernel's address into a handle first, and launches that.
+/// Each real function is listed with its replacement.
 const FOR_NVCC_13: &[(Code, Code)] = if CUDART_VERSION >= 13000 {
     &[
         (__cudaGetKernel as Code, get_kernel as Code),
         (__cudaLaunchKernel as Code, launch as Code),
-        (__cudaLaunchKernel_ptsz as Code, launch_per_thread as Code),
+        (__cudaLaunchKernel_ptsz as Code, launch as Code),
     ]
 } else {
     &[]
@@ -46,7 +63,13 @@ const FOR_NVCC_13: &[(Code, Code)] = if CUDART_VERSION >= 13000 {
 pub(super) fn runtime(answers: &[(CString, Code)]) -> Result<(), String> {
     let real = TABLE.default_resolver().map_err(|error| error.to_string())?;
     let public = answers.iter().map(|(symbol, ours)| (real(symbol), *ours));
-    for (from, to) in public.chain([FOR_NVCC, FOR_NVCC_13].concat()) {
+    let per_thread = PER_THREAD.iter().filter_map(|(name, function)| {
+        let plain = TABLE.symbol(name.rsplit_once('_')?.0)?;
+        Some((*function, answers.iter().find(|(symbol, _)| **symbol == *plain)?.1))
+    });
+    let for_nvcc =
+        FOR_NVCC_13.iter().copied().chain([(__cudaInitModule as Code, init_module as Code)]);
+    for (from, to) in public.chain(per_thread).chain(for_nvcc) {
         if !from.is_null() && !to.is_null() {
             // SAFETY: both are functions with one signature, and nothing has used the runtime.
             unsafe { overwrite(from, &jump(from, to)) }.map_err(|error| {
@@ -111,20 +134,6 @@ unsafe extern "C" fn launch(
     shared: usize,
     stream: cudaStream_t,
 ) -> cudaError {
-    // SAFETY: the caller keeps the same contract.
-    unsafe { cudaLaunchKernel(kernel, grid, block, args, shared, stream) }
-}
-
-/// For code built with `--default-stream per-thread`.
-unsafe extern "C" fn launch_per_thread(
-    kernel: Code,
-    grid: dim3,
-    block: dim3,
-    args: *mut *mut c_void,
-    shared: usize,
-    stream: cudaStream_t,
-) -> cudaError {
-    let stream = if stream.is_null() { CU_STREAM_PER_THREAD } else { stream };
     // SAFETY: the caller keeps the same contract.
     unsafe { cudaLaunchKernel(kernel, grid, block, args, shared, stream) }
 }
