@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::SystemTime;
 use std::{env, fs};
 
@@ -65,6 +66,12 @@ pub(crate) fn step<T: Serialize + DeserializeOwned>(
     outer.outputs.extend(trace.outputs);
     outer.warnings.extend(trace.warnings);
     Ok(value)
+}
+
+/// Returns the program and its arguments, for a key. cc also copies the whole environment into a
+/// command, which differs from shell to shell and must not be written to disk.
+pub(crate) fn command_line(command: &Command) -> String {
+    format!("{:?} {:?}", command.get_program(), Vec::from_iter(command.get_args()))
 }
 
 /// Whether a build script wrote this file.

@@ -13,10 +13,7 @@ use crate::signature::{Body, Definition, LeftOut, Param, Reason, Unit};
 const MARK: &str = "signatures_as_read";
 const DISAGREE: &str = "libclang and nvcc disagree on this type";
 
-const PRELUDE: &str = "#include <cstddef>\n\
-    template <class, class> struct cuda_kernels_same { static constexpr bool value = false; };\n\
-    template <class T> struct cuda_kernels_same<T, T> { static constexpr bool value = true; };\n\
-    template <class R, class... A> auto cuda_kernels_without_noexcept(R (*)(A...)) -> R (*)(A...);\n";
+const PRELUDE: &str = include_str!("cpp/check.h");
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Subject {

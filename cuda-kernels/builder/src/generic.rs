@@ -185,11 +185,20 @@ fn mention(argument: &Argument) -> String {
 
 /// Adds one launcher to `modules`. If a kernel there `has_the_name`, it ends in `_template`.
 fn add(root: &mut Module, modules: &[String], has_the_name: bool, members: &[Member<'_>]) {
-    // `long` and `long long` are one type in Rust. Each keeps its flat launcher.
-    let mut keys = BTreeSet::new();
+    // Several C++ types can be one in Rust. The plainest wins: `long` over `long long`, `float`
+    // over `const float`, and `signed char` over `char`. Each keeps its flat launcher.
     let twins = members.iter().filter_map(Member::for_complex_numbers);
-    let members: Vec<_> =
-        members.iter().cloned().chain(twins).filter(|m| keys.insert(m.key())).collect();
+    let mut members: Vec<Member<'_>> = members.iter().cloned().chain(twins).collect();
+    let rank =
+        |member: &Member<'_>| (member.shown().contains("c_char"), member.kernel.name.cpp.len());
+    let mut best = BTreeMap::new();
+    for member in &members {
+        let known = best.entry(member.key()).or_insert(rank(member));
+        *known = rank(member).min(*known);
+    }
+    members.retain(|member| {
+        best.get(&member.key()) == Some(&rank(member)) && best.remove(&member.key()).is_some()
+    });
     let Some(first) = members.first() else { return };
     let template = &first.instance.template;
     let name = template.rust.clone() + if has_the_name { "_template" } else { "" };

@@ -39,7 +39,7 @@ pub(crate) fn compile(
 
     let mut build = cc::Build::new();
     build.cpp(true).debug(false).warnings(false).opt_level(1).file(&source);
-    let key = format!("{:?}", build.try_get_compiler()?.to_command());
+    let key = cache::command_line(&build.try_get_compiler()?.to_command());
     cache::step(&source.with_extension("json"), key, &mut Trace::default(), |trace| {
         let objects = build.try_compile_intermediates()?;
         trace.inputs.insert(source.clone());

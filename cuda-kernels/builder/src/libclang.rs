@@ -18,8 +18,8 @@ pub(crate) const NAMESPACE: &str = "cuda_kernels_generated";
 
 /// A declaration whose preprocessed form tells the language standard, however that was chosen.
 pub(crate) const STANDARD_MARK: &str = "#ifdef _MSVC_LANG\n\
-    static_assert(_MSVC_LANG, \"cuda_kernels_standard\");\n#else\n\
-    static_assert(__cplusplus, \"cuda_kernels_standard\");\n#endif\n";
+    static_assert(_MSVC_LANG > 0, \"cuda_kernels_standard\");\n#else\n\
+    static_assert(__cplusplus > 0, \"cuda_kernels_standard\");\n#endif\n";
 
 /// The loaded library, which several threads may use at once.
 pub(crate) struct Libclang {

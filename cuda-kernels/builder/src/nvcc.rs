@@ -136,7 +136,8 @@ impl Nvcc {
 
     /// Returns text that differs whenever `command` could give another result from the same files.
     pub(crate) fn key(&self, command: &Command) -> String {
-        format!("{command:?} {:?} {}", ENVIRONMENT.map(env::var_os), self.toolkit.version())
+        let (line, version) = (cache::command_line(command), self.toolkit.version());
+        format!("{line} {:?} {version}", ENVIRONMENT.map(env::var_os))
     }
 
     /// Runs `command` on `source`, unless `output` is up to date.

@@ -69,3 +69,10 @@ extern "C" cudaError_t use_shared(int *out, int bytes, cudaStream_t s) {
     config.stream = s;
     return cudaLaunchKernelEx(&config, through_shared, out, bytes / 4 - 1);
 }
+
+extern "C" void clear_rows(int *x, cudaStream_t s) { cudaMemset2DAsync(x, 4, 0, 4, 1, s); }
+
+// Sources define short names, which the code that the builder adds must not use.
+#define T 1
+#define R 2
+#define A 3

@@ -147,7 +147,7 @@ fn editing_one_file_or_adding_one_compiles_no_other() {
         project.write(name, text);
         project.write("calls", "");
         let (mut build, other) = (project.build(), project.folder.join("other.cu"));
-        build.envs(other.exists().then_some(("OTHER", other)));
+        build.env("UNRELATED", text).envs(other.exists().then_some(("OTHER", other)));
         output_of(build.env("NVCC_CCBIN", &compiler).env("CUDAARCHS", "80"), true);
         let calls = fs::read_to_string(&log).unwrap();
         ["_k_cu", "_other_cu"].map(|unit| calls.contains(unit))

@@ -75,7 +75,7 @@ fn a_launch_that_another_build_script_compiled_runs_or_fails() -> Result<()> {
     if cuda_sim::is_installed() {
         // The simulator has no PTX for it.
         let error = runtime::take_last_error().unwrap_err().to_string();
-        assert!(error.contains("cudaErrorNotSupported"), "{error}");
+        assert!(error.contains("kernels that cuda-kernels-build has compiled"), "{error}");
     } else {
         assert_eq!(runtime::take_last_error().and(gpu.a.download(&y))?, [9]);
     }

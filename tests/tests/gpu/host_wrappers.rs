@@ -105,6 +105,17 @@ fn a_failure_inside_a_wrapper_is_an_error_and_is_not_seen_again() -> Result<()> 
 }
 
 #[test]
+fn a_call_whose_status_the_function_ignores_works_or_is_an_error() -> Result<()> {
+    let gpu = gpu();
+    let mut x = gpu.a.upload(&[1])?;
+    match unsafe { host::clear_rows(&gpu.a, &mut x) } {
+        Ok(()) => assert_eq!(gpu.a.download(&x)?, [0]),
+        Err(error) => assert!(error.to_string().contains("simulator does not model"), "{error}"),
+    }
+    Ok(())
+}
+
+#[test]
 fn a_wrappers_use_of_its_files_variables_is_ordered() -> Result<()> {
     let gpu = gpu();
     let (value, mut out) = (gpu.a.upload(&[6])?, gpu.b.zeros(1)?);

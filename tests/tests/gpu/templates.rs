@@ -32,6 +32,7 @@ fn every_instance_in_any_file_is_reached_through_one_generic_launcher() -> Resul
     assert_eq!(gpu.a.download(&x)?, [10]);
 
     assert_eq!(ops::scale::as_raw::<f32, 4>(), ops::scale_float_4::as_raw());
+    assert_eq!(ops::scale::as_raw::<i64, 4>(), ops::scale_long_4::as_raw());
     assert_ne!(ops::scale_long_4::as_raw(), ops::scale_long_long_4::as_raw());
     ops::scale::function::<f32, 4>(&gpu.ctx).map(drop)
 }

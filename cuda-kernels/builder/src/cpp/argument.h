@@ -1,20 +1,20 @@
 // Moves values between Rust and a host function. They are copied as bytes, because Rust may have
-// aligned them less strictly than C++ does.
+// aligned them less strictly than C++ does. This may follow the user's source, and its macros.
 #include <cstring>
 
-template <class T> struct cuda_kernels_argument {
-    alignas(T) char bytes[sizeof(T)];
-    explicit cuda_kernels_argument(const void *from) { std::memcpy(bytes, from, sizeof(T)); }
-    T &get() { return *static_cast<T *>(static_cast<void *>(bytes)); }
+template <class CudaKernelsType> struct cuda_kernels_argument {
+    alignas(CudaKernelsType) char bytes[sizeof(CudaKernelsType)];
+    explicit cuda_kernels_argument(const void *from) { std::memcpy(bytes, from, sizeof(CudaKernelsType)); }
+    CudaKernelsType &get() { return *static_cast<CudaKernelsType *>(static_cast<void *>(bytes)); }
 };
 
 // Rust passes a pointer for a reference.
-template <class T> struct cuda_kernels_argument<T &> {
-    T *pointer;
+template <class CudaKernelsType> struct cuda_kernels_argument<CudaKernelsType &> {
+    CudaKernelsType *pointer;
     explicit cuda_kernels_argument(const void *from) { std::memcpy(&pointer, from, sizeof pointer); }
-    T &get() { return *pointer; }
+    CudaKernelsType &get() { return *pointer; }
 };
 
-template <class T> static void cuda_kernels_store(void *to, const T &value) {
-    std::memcpy(to, static_cast<const void *>(&value), sizeof(T));
+template <class CudaKernelsType> static void cuda_kernels_store(void *to, const CudaKernelsType &value) {
+    std::memcpy(to, static_cast<const void *>(&value), sizeof(CudaKernelsType));
 }

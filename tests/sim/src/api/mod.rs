@@ -101,10 +101,16 @@ fn fill(
 ) -> std::result::Result<Vec<(CString, *const c_void)>, String> {
     // Both status types are 32 bits with 801 for "not supported", and in C the caller cleans up
     // its own arguments.
-    extern "C" fn not_supported() -> CUresult {
+    extern "C" fn in_driver() -> CUresult {
         let message = Some("the simulator does not model this call".into());
         errors::explain(Failure { code: CUDA_ERROR_NOT_SUPPORTED, message })
     }
+    // C++ often ignores a status, and asks for the last error afterwards.
+    extern "C" fn in_runtime() -> CUresult {
+        Thread::with(|thread| thread.runtime_error = CUDA_ERROR_NOT_SUPPORTED.0 as _);
+        in_driver()
+    }
+    let not_supported = if std::ptr::eq(table, &driver::TABLE) { in_driver } else { in_runtime };
     let mut answers = Vec::new();
     let resolver = |symbol: &CStr| {
         let means_it = |name: &str| table.symbol(name) == Some(symbol);

@@ -42,7 +42,12 @@ fn last_error(world: &World, error: u32) -> Result {
     {
         world.context(id)?;
     }
-    if error == 0 { Ok(()) } else { Err(CUresult(error as _).into()) }
+    if error == 0 {
+        return Ok(());
+    }
+    // The call that failed has said why.
+    let (code, explained) = (CUresult(error as _), Thread::with(|thread| thread.explained.clone()));
+    Err(explained.filter(|failure| failure.code == code).unwrap_or(code.into()))
 }
 
 fn properties(world: &World, index: usize) -> Result<cudaDeviceProp> {
