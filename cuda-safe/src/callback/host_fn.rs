@@ -11,7 +11,7 @@ use super::{guarded, helpers};
 use crate::error::{Error, Result, report};
 use crate::memory::MemoryMut;
 use crate::quirks::wake_driver_thread;
-use crate::raw::{Handle, Mutex, ThreadKind, driver, lock, rank, run_as};
+use crate::raw::{Handle, Mutex, ThreadKind, called_by_driver, driver, lock, rank, run_as};
 use crate::stream::Stream;
 use crate::track::{Access, Capture, KeepAlive};
 
@@ -104,11 +104,12 @@ unsafe extern "C" fn call(data: *mut c_void) {
         kept
     };
     let (finished, wait) = mpsc::channel::<()>();
-    helpers::spawn(Box::new(move || {
+    let job = Box::new(move || {
         run_as(ThreadKind::HostFunction, || guarded(host_fn.queued_at, &mut *lock(&host_fn.f)));
         // Before the GPU goes on, so that this is never the last reference.
         drop(host_fn);
         drop(finished);
-    }));
+    });
+    called_by_driver(|| helpers::spawn(job));
     _ = wait.recv();
 }

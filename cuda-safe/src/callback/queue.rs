@@ -12,7 +12,7 @@ use super::helpers;
 use crate::context::{Fence, HostJobs};
 use crate::error::{Result, check_status};
 use crate::quirks::{MOST_CALLBACKS_IN_DRIVER, wake_driver_thread};
-use crate::raw::{Mutex, MutexGuard, driver, lock, rank};
+use crate::raw::{Mutex, MutexGuard, called_by_driver, driver, lock, rank};
 use crate::stream::Stream;
 
 /// It must not panic.
@@ -138,7 +138,9 @@ impl State {
 unsafe extern "C" fn arrive<const FROM: usize>(_: CUstream, status: CUresult, data: *mut c_void) {
     // SAFETY: `call_back` gave up this reference, and this is the only call.
     let queue = unsafe { Arc::from_raw(data.cast_const().cast::<CallbackQueue>()) };
-    let mut state = lock(&queue.state);
-    state.arrived[FROM].push_back(status);
-    queue.start(state);
+    called_by_driver(|| {
+        let mut state = lock(&queue.state);
+        state.arrived[FROM].push_back(status);
+        queue.start(state);
+    });
 }

@@ -82,11 +82,10 @@ impl Stream {
                 total <= ROUND_BYTES
             };
             let (round, later) = rest.split_at(rest.iter().take_while(fits).count());
-            let copy = || self.context().scope(|| self.copy_round(round));
-            match (round[0].src, round[0].dst) {
-                (End::Tracked(_), End::Tracked(_)) => copy()?,
-                _ => as_transfer(copy)?,
-            }
+            self.context().scope(|| match (round[0].src, round[0].dst) {
+                (End::Tracked(_), End::Tracked(_)) => self.copy_round(round),
+                _ => as_transfer(|| self.copy_round(round)),
+            })?;
             rest = later;
         }
         Ok(())

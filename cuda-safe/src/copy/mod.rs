@@ -11,6 +11,7 @@ mod staging;
 mod strided;
 
 use std::mem::MaybeUninit;
+use std::panic::Location;
 use std::{ptr, slice};
 
 use bytemuck::Pod;
@@ -149,10 +150,11 @@ impl Stream {
             }
         };
         let accesses = [src.access(false), dst.overwrite()];
-        match src.is_pinned() {
-            true => as_transfer(|| self.submit(accesses, &[], copy)),
-            false => self.submit(accesses, &[], copy),
+        if src.is_pinned() {
+            let caller = Location::caller();
+            return as_transfer(|| self.submit(accesses, &[], copy)).map_err(|e| e.at(caller));
         }
+        self.submit(accesses, &[], copy)
     }
 
     #[track_caller]

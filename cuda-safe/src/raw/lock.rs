@@ -69,6 +69,14 @@ pub(crate) fn try_lock<R: Rank, T>(mutex: &Mutex<R, T>) -> Option<MutexGuard<'_,
     mutex.0.try_lock().map(MutexGuard::new::<R>)
 }
 
+/// Runs the body of a function that the driver calls back. Ranks start afresh there, even if the
+/// driver has borrowed a thread that is inside one of our calls.
+pub(crate) fn called_by_driver(body: impl FnOnce()) {
+    let held = HELD.take();
+    body();
+    HELD.set(held);
+}
+
 /// One round of a wait that is most often over at once. `round` counts from 0.
 pub(crate) fn back_off(round: usize) {
     #[cfg(test)]

@@ -13,7 +13,9 @@ pub(crate) use self::guard::{
 };
 #[cfg(test)]
 pub(crate) use self::lock::model;
-pub(crate) use self::lock::{Condvar, Mutex, MutexGuard, back_off, checked_lock, lock, try_lock};
+pub(crate) use self::lock::{
+    Condvar, Mutex, MutexGuard, back_off, called_by_driver, checked_lock, lock, try_lock,
+};
 pub(crate) use self::ownership::{Handle, Ownership, adopters};
 pub(crate) use self::slots::Slots;
 

@@ -1,7 +1,7 @@
 //! The controls that tests use.
 
 use std::fmt;
-use std::sync::MutexGuard;
+use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use cuda_sys::driver::{CUDA_VERSION, CUresult};
@@ -194,6 +194,12 @@ impl Machine {
             calls_left: nth,
             code,
         });
+    }
+
+    /// Has every later call to `function` run `hook` first, on the caller's thread. A hook that
+    /// blocks holds that thread inside the driver, so a test can choose how threads overlap.
+    pub fn before_calls_to(self, function: &str, hook: impl Fn() + Send + Sync + 'static) {
+        self.world().hooks.insert(function.into(), Arc::new(hook));
     }
 
     /// Runs `f`, and lists the calls that any thread made to this machine meanwhile.

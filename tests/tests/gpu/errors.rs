@@ -101,3 +101,24 @@ fn close_returns_what_a_drop_would_have_reported() {
     assert_eq!(cuda_safe::close(never_allocated).unwrap_err().function(), Some("cuMemFree"));
     gpu.a.synchronize().unwrap();
 }
+
+#[test]
+fn the_librarys_own_refusals_differ_by_kind() -> Result<(), Error> {
+    let gpu = gpu();
+    let (mut x, mut pinned) = (gpu.a.zeros::<u8>(2)?, gpu.ctx.pinned::<u8>(2)?);
+    let elsewhere = gpu.ctx.device().new_context()?.new_stream()?;
+    let (writer, in_capture) =
+        gpu.ctx.capture(|s| s.fill(&mut pinned, 1).map(|()| s.synchronize()))?;
+    let _guard = pinned.read()?;
+    let outcomes = [
+        gpu.a.copy(&[1], &mut x),
+        x.slice(1..3).map(drop),
+        elsewhere.fill(&mut x, 1),
+        in_capture,
+        gpu.a.replay(&writer),
+    ];
+    use ErrorKind::*;
+    let kinds = outcomes.map(|outcome| outcome.unwrap_err().kind());
+    assert_eq!(kinds, [InvalidArgument, OutOfBounds, WrongContext, Capture, InUse]);
+    Ok(())
+}

@@ -2,20 +2,22 @@
 
 use std::ops::Range;
 
-use cuda_safe::{Graph, Node, Result, Stream, Until, ValueOp};
+use cuda_safe::{ErrorKind, Graph, Node, Result, Stream, Until, ValueOp, ViewMut};
 
 use super::{Item, Memory, Program};
 
 #[derive(Clone)]
 pub(super) struct Op {
-    id: u64,
-    range: Range<usize>,
+    pub(super) id: u64,
+    pub(super) range: Range<usize>,
     action: Action,
 }
 
 #[derive(Clone)]
 enum Action {
     Fill(i32),
+    /// From the start of the range, up to whatever length the buffer has.
+    FillToEnd(i32),
     Add(i32),
     Upload(Vec<i32>),
     Copy(u64, Range<usize>),
@@ -26,6 +28,12 @@ pub(super) struct Recorded {
     graph: Graph,
     /// With its node, if it has one to itself.
     ops: Vec<(Op, Option<Node>)>,
+}
+
+impl Op {
+    fn is_idle(&self) -> bool {
+        self.range.is_empty() && !matches!(self.action, Action::FillToEnd(_))
+    }
 }
 
 impl Recorded {
@@ -40,14 +48,22 @@ impl Recorded {
 }
 
 impl Program {
-    /// One that never makes the host wait.
-    fn draw(&mut self) -> Op {
+    /// Draws an operation that never makes the host wait.
+    pub(super) fn draw(&mut self) -> Op {
         self.rng.shuffle(&mut self.items);
         let [size, other_size] = [0, 1].map(|at| self.items[at].model.len());
         let most = size.min(other_size).min(40);
         let len = if self.rng.bool() { most } else { self.rng.usize(..=most) };
-        let [on_device, from_device] =
-            [0, 1].map(|at| matches!(self.items[at].memory, Memory::Device(_)));
+        let [on_device, from_device] = [0, 1]
+            .map(|at| matches!(self.items[at].memory, Memory::Device(_) | Memory::Growable(_)));
+        let (id, range) = (self.items[0].id, self.range(size, len));
+        if matches!(self.items[0].memory, Memory::Growable(_)) && self.rng.bool() {
+            return Op {
+                id,
+                range: range.start..size,
+                action: Action::FillToEnd(self.rng.i32(..)),
+            };
+        }
         let action = match self.rng.u8(..12) {
             0..2 => Action::Fill(self.rng.i32(..)),
             2..4 if on_device => Action::Upload(self.values(len)),
@@ -57,38 +73,45 @@ impl Program {
             }
             _ => Action::Add(self.rng.i32(..)),
         };
-        Op { id: self.items[0].id, range: self.range(size, len), action }
+        Op { id, range, action }
     }
 
-    fn queue(&mut self, stream: &Stream, op: &Op) -> Result<()> {
+    pub(super) fn queue(&mut self, stream: &Stream, op: &Op) -> Result<()> {
         let index = self.items.iter().position(|item| item.id == op.id).unwrap();
         let mut item = self.items.swap_remove(index);
-        let mut all = item.all();
-        let mut view = all.slice_mut(op.range.clone())?;
-        match &op.action {
-            Action::Fill(value) => stream.fill(&mut view, *value)?,
-            Action::Add(amount) => self.launch(stream, view, *amount)?,
-            Action::Upload(values) => stream.copy(values, &mut view)?,
-            Action::ReverseOnHost => stream.launch_host_on(&mut view, <[i32]>::reverse)?,
-            Action::Copy(from, range) => {
-                let from = self.items.iter().find(|item| item.id == *from).unwrap();
-                stream.copy(&from.part(range.clone())?, &mut view)?;
-            }
-        }
+        let outcome = self.queue_on(stream, op, item.all());
         self.items.push(item);
-        Ok(())
+        outcome
     }
 
-    fn model(&mut self, id: u64) -> &mut [i32] {
+    fn queue_on(&mut self, stream: &Stream, op: &Op, mut all: ViewMut<'_, i32>) -> Result<()> {
+        let mut view = all.slice_mut(op.range.clone())?;
+        match &op.action {
+            Action::Fill(value) => stream.fill(&mut view, *value),
+            Action::FillToEnd(value) => stream.fill(&mut all.slice_mut(op.range.start..)?, *value),
+            Action::Add(amount) => self.launch(stream, view, *amount),
+            Action::Upload(values) => stream.copy(values, &mut view),
+            Action::ReverseOnHost => stream.launch_host_on(&mut view, <[i32]>::reverse),
+            Action::Copy(from, range) => {
+                let from = self.items.iter().find(|item| item.id == *from).unwrap();
+                stream.copy(&from.part(range.clone())?, &mut view)
+            }
+        }
+    }
+
+    pub(super) fn model(&mut self, id: u64) -> &mut [i32] {
         let item = self.items.iter_mut().find(|item| item.id == id);
         item.map(|item| &mut item.model).or(self.gone.get_mut(&id)).unwrap()
     }
 
-    fn apply(&mut self, ops: Vec<Op>) {
-        for Op { id, range, action } in ops {
+    pub(super) fn apply(&mut self, ops: Vec<Op>) {
+        for Op { id, mut range, action } in ops.into_iter().filter(|op| !op.is_idle()) {
+            if let Action::FillToEnd(_) = action {
+                range.end = self.model(id).len();
+            }
             let old = self.model(id)[range.clone()].to_vec();
             let new = match action {
-                Action::Fill(value) => vec![value; old.len()],
+                Action::Fill(value) | Action::FillToEnd(value) => vec![value; old.len()],
                 Action::Add(amount) => old.iter().map(|value| value.wrapping_add(amount)).collect(),
                 Action::Upload(values) => values,
                 Action::Copy(from, range) => self.model(from)[range].to_vec(),
@@ -100,22 +123,31 @@ impl Program {
 
     /// Captures some work on random branches, with new buffers and child graphs among it.
     fn capture(&mut self) -> Result<Recorded> {
-        let (graph, ops) = self.ctx.clone().capture(|origin| {
-            let (mut branches, mut ops) = (vec![origin.clone()], Vec::new());
+        // Half of the captures are of a stream that is in use, through a clone of it.
+        let own = Some(self.streams[0].clone())
+            .filter(|own| *own != self.ctx.default_stream() && self.rng.bool());
+        let (ctx, older) = (self.ctx.clone(), self.items.iter().map(|item| item.id).collect());
+        let record = |origin: &Stream| {
+            let (mut branches, mut ops) =
+                (vec![own.as_ref().unwrap_or(origin).clone()], Vec::new());
             for _ in 0..self.rng.usize(..10) {
                 let stream = self.rng.choice(&branches).unwrap().clone();
-                match self.rng.u8(..10) {
+                match self.rng.u8(..13) {
                     0..3 => branches.push(stream.fork()?),
                     3 if self.items.len() < 7 => {
                         let (id, values) = (self.rng.u64(..), self.values(12));
                         let memory = Memory::Device(stream.upload(&values)?);
-                        self.items.push(Item { id, memory, model: vec![0; 12] });
+                        let at_once = own.as_ref() == Some(&stream);
+                        let model = if at_once { values.clone() } else { vec![0; 12] };
+                        self.items.push(Item { id, memory, model });
                         ops.push(Op { id, range: 0..12, action: Action::Upload(values) });
                     }
                     4 if self.graphs.first().is_some_and(|child| child.ops.len() < 20) => {
-                        stream.replay(&self.graphs[0].graph)?;
-                        ops.extend(self.graphs[0].ops());
+                        ops.extend(self.try_replay(&stream, 0)?);
                     }
+                    5 => self.stray_from_a_capture(&older, &mut ops)?,
+                    6 => self.read_in_a_capture(&ops),
+                    7 => self.work_outside_a_capture()?,
                     _ => {
                         ops.push(self.draw());
                         self.queue(&stream, ops.last().unwrap())?;
@@ -123,7 +155,11 @@ impl Program {
                 }
             }
             Ok(ops)
-        })?;
+        };
+        let (graph, ops) = match &own {
+            Some(own) => own.capture(record)?,
+            None => ctx.capture(record)?,
+        };
         Ok(Recorded { graph, ops: ops.into_iter().map(|op| (op, None)).collect() })
     }
 
@@ -168,10 +204,22 @@ impl Program {
     }
 
     pub(super) fn replay(&mut self, stream: &Stream) -> Result<()> {
-        let Some(recorded) = self.rng.choice(&self.graphs) else { return Ok(()) };
-        stream.replay(&recorded.graph)?;
-        self.apply(recorded.ops());
+        let Some(index) = self.rng.choice(0..self.graphs.len()) else { return Ok(()) };
+        let done = self.try_replay(stream, index)?;
+        self.apply(done);
         Ok(())
+    }
+
+    /// Returns what the replay does. It may be refused only if a buffer's length has changed.
+    fn try_replay(&mut self, stream: &Stream, index: usize) -> Result<Vec<Op>> {
+        let recorded = &self.graphs[index];
+        match stream.replay(&recorded.graph) {
+            Err(error) if error.kind() == ErrorKind::Inaccessible => {
+                assert!(self.resized.iter().any(|id| recorded.uses(*id)), "{error}");
+                Ok(Vec::new())
+            }
+            outcome => outcome.map(|()| recorded.ops()),
+        }
     }
 
     /// The held streams' calls are mixed with the others', and their work comes after all of that.

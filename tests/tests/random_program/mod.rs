@@ -1,12 +1,14 @@
 //! Drives the safe layer with a random program, and compares it with doing each step at once.
 
 mod deferred;
+mod hazards;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::ops::Range;
 
 use cuda_safe::sys::driver::{cuMemsetD32Async, cuModuleUnload};
+use cuda_safe::virtual_memory::Growable;
 use cuda_safe::{
     Buffer, Context, Flag, Kernel, Launch, MemoryMut, Module, Pinned, Result, Route,
     StagingOptions, Stream, View, ViewMut, Window, check,
@@ -17,11 +19,13 @@ use fastrand::Rng;
 use self::deferred::Recorded;
 
 const STEPS: usize = 150;
+const MOST_GROWN: usize = 16;
 
 type Increment = Kernel<(*mut i32, i32, i32)>;
 
 enum Memory {
     Device(Buffer<i32>),
+    Growable(Growable<i32>),
     Pinned(Pinned<i32>),
     Registered(Pinned<i32>),
 }
@@ -37,6 +41,7 @@ impl Item {
     fn all(&mut self) -> ViewMut<'_, i32> {
         match &mut self.memory {
             Memory::Device(buffer) => buffer.view_mut(),
+            Memory::Growable(buffer) => buffer.view_mut(),
             Memory::Pinned(pinned) | Memory::Registered(pinned) => pinned.view_mut(),
         }
     }
@@ -44,6 +49,7 @@ impl Item {
     fn part(&self, range: Range<usize>) -> Result<View<'_, i32>> {
         match &self.memory {
             Memory::Device(buffer) => buffer.slice(range),
+            Memory::Growable(buffer) => buffer.slice(range),
             Memory::Pinned(pinned) | Memory::Registered(pinned) => pinned.slice(range),
         }
     }
@@ -56,6 +62,8 @@ struct Program {
     items: Vec<Item>,
     /// The models of items that are gone, since a graph may still use them.
     gone: HashMap<u64, Vec<i32>>,
+    /// The items whose length has ever changed.
+    resized: HashSet<u64>,
     graphs: Vec<Recorded>,
     /// With the last value that was written to it.
     flag: Option<(Flag<u32>, u32)>,
@@ -81,7 +89,7 @@ impl Program {
     fn allocate(&mut self, stream: &Stream) -> Result<()> {
         let len = if self.rng.bool() { self.size } else { self.rng.usize(..=self.size) };
         let mut model = vec![0; len];
-        let memory = match self.rng.u8(..6) {
+        let memory = match self.rng.u8(..7) {
             0 => Memory::Pinned(self.ctx.pinned(len)?),
             1 => Memory::Device(stream.zeros(len)?),
             2 => {
@@ -90,6 +98,12 @@ impl Program {
                 Memory::Device(buffer)
             }
             3 => Memory::Registered(self.ctx.register(model.clone())?),
+            4 => {
+                let mut buffer = self.ctx.growable(MOST_GROWN)?;
+                model = vec![0; self.rng.usize(1..=MOST_GROWN)];
+                stream.resize(&mut buffer, model.len())?;
+                Memory::Growable(buffer)
+            }
             _ => {
                 model = self.values(len);
                 Memory::Device(stream.upload(&model)?)
@@ -113,6 +127,7 @@ impl Program {
             1 => return self.change_a_graph(),
             2..5 => return self.replay(&stream),
             5 if self.simulated => return self.consume_and_produce(),
+            6 if self.simulated => return self.abandon_a_consumer(&stream),
             // The simulator runs work late. A GPU must be held up, or a missing wait stays hidden.
             5..8 if !self.simulated => unsafe { kernels::delay(&stream, Launch::new(1, 1), 1)? },
             _ => {}
@@ -136,7 +151,7 @@ impl Program {
             8 if !in_a_graph => {
                 item.memory = self.readopt(&stream, item.memory, &mut item.model)?
             }
-            9..13 => self.on_the_host(&mut item)?,
+            9..13 => self.on_the_host(&stream, &mut item)?,
             _ => self.work(&stream, &mut item)?,
         }
         self.gone.remove(&item.id);
@@ -164,6 +179,7 @@ impl Program {
                 Memory::Registered(pinned) => {
                     Ok(Memory::Registered(self.ctx.register(pinned.into_vec()?)?))
                 }
+                Memory::Growable(_) => Ok(memory),
                 Memory::Device(buffer) => {
                     let raw = buffer.into_raw()?;
                     check!(cuMemsetD32Async(raw, 5, len / 2, stream.as_raw()))?;
@@ -174,9 +190,15 @@ impl Program {
         }
     }
 
-    fn on_the_host(&mut self, item: &mut Item) -> Result<()> {
-        let (Memory::Pinned(pinned) | Memory::Registered(pinned)) = &mut item.memory else {
-            return Ok(());
+    fn on_the_host(&mut self, stream: &Stream, item: &mut Item) -> Result<()> {
+        let pinned = match &mut item.memory {
+            Memory::Pinned(pinned) | Memory::Registered(pinned) => pinned,
+            Memory::Device(_) => return Ok(()),
+            Memory::Growable(buffer) => {
+                self.resized.insert(item.id);
+                item.model.resize(self.rng.usize(1..=MOST_GROWN), 0);
+                return stream.resize(buffer, item.model.len());
+            }
         };
         if self.rng.bool() {
             assert!(pinned.read()? == item.model);
@@ -199,7 +221,7 @@ impl Program {
         let mut all = item.all();
         let (mut view, modelled) = (all.slice_mut(to.clone())?, &mut model[to]);
 
-        match self.rng.u8(..13) {
+        match self.rng.u8(..14) {
             0 => {
                 stream.fill(&mut view, value)?;
                 modelled.fill(value);
@@ -257,6 +279,15 @@ impl Program {
             10 if on_device && matches!(self.items[other].memory, Memory::Device(_)) => {
                 stream.copy_by(Route::Host, &self.items[other].part(from.clone())?, &mut view)?;
                 modelled.copy_from_slice(&self.items[other].model[from]);
+            }
+            11 => {
+                let (source, model) =
+                    (self.items[other].part(from.clone())?, &self.items[other].model);
+                stream.foreign().run_on((&source, &mut view), |raw, (_, to)| {
+                    assert!(self.streams[0].download(&source)? == model[from]);
+                    unsafe { check!(cuMemsetD32Async(to as _, value as _, len, raw)) }
+                })??;
+                modelled.fill(value);
             }
             _ => {
                 let n = len.min(40);
@@ -321,13 +352,14 @@ pub(crate) fn run(seed: u64, simulated: bool) -> Result<bool> {
         _ => 12,
     };
     let rng = Rng::with_seed(seed);
-    let (items, gone, graphs, flag, increment) = Default::default();
+    let (items, gone, resized, graphs, flag, increment) = Default::default();
     let mut program = Program {
         rng,
         ctx,
         streams,
         items,
         gone,
+        resized,
         graphs,
         flag,
         increment,

@@ -11,6 +11,7 @@ mod interpreter;
 mod nccl;
 mod offload;
 mod random_programs;
+mod readers;
 mod routes;
 mod soundness;
 mod virtual_memory;

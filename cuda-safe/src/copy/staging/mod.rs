@@ -46,37 +46,32 @@ impl Transfer<'_> {
     #[track_caller]
     pub(crate) fn run(self) -> Result<()> {
         let (stream, down) = (self.stream, self.direction == Direction::Down);
-        as_transfer(|| self.choose_way())?;
+        stream.context().scope(|| as_transfer(|| self.choose_way()))?;
         if down { stream.check_results(stream.blocker()) } else { Ok(()) }
     }
 
     #[inline]
-    #[track_caller]
     fn choose_way(self) -> Result<()> {
-        let (ctx, len) = (self.stream.context(), self.device.bytes);
+        if let Some(recorder) = self.stream.recorder() {
+            return self.record_snapshot(Capture::of(&recorder).live_stream()?);
+        }
+        let len = self.device.bytes;
         let small = len <= block::Size::Small.bytes();
-        ctx.scope(|| {
-            if let Some(recorder) = self.stream.recorder() {
-                return self.record_snapshot(Capture::of(&recorder).live_stream()?);
+        match self.direction {
+            Direction::Up if small => return upload_arena::upload(&self),
+            Direction::Down if small && single::download(&self)? => return Ok(()),
+            _ => {}
+        }
+        let options = self.stream.context().staging();
+        if options.is_off() {
+            return direct::copy(&self, 0..len);
+        }
+        for start in (0..len).step_by(MEANWHILE) {
+            if pipeline::copy(&self, &plan::Plan::new(&self, start..len, options))? {
+                break;
             }
-            match self.direction {
-                Direction::Up if small => return upload_arena::upload(&self),
-                Direction::Down if small && single::download(&self)? => {
-                    return Ok(());
-                }
-                _ => {}
-            }
-            let options = ctx.staging();
-            if options.is_off() {
-                return direct::copy(&self, 0..len);
-            }
-            for start in (0..len).step_by(MEANWHILE) {
-                if pipeline::copy(&self, &plan::Plan::new(&self, start..len, options))? {
-                    break;
-                }
-                direct::copy(&self, start..len.min(start + MEANWHILE))?;
-            }
-            Ok(())
-        })
+            direct::copy(&self, start..len.min(start + MEANWHILE))?;
+        }
+        Ok(())
     }
 }

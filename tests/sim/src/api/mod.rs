@@ -194,6 +194,11 @@ impl Status for CUresult {
             })
         };
         let mut world = world::get(number);
+        if let Some(hook) = world.hooks.get(name).cloned() {
+            drop(world);
+            hook();
+            world = world::get(number);
+        }
         let mut outcome = injected(&mut world, name).and_then(|()| attempt(&mut world));
         while world.verdict.is_none()
             && outcome.as_ref().is_err_and(|failure| failure.code == BLOCKED)

@@ -52,6 +52,8 @@ pub(crate) struct World {
     pub(crate) number: usize,
     pub(crate) config: Config,
     pub(crate) injections: Vec<Injection>,
+    /// By the name of the function that each runs before.
+    pub(crate) hooks: BTreeMap<String, Arc<dyn Fn() + Send + Sync>>,
     pub(crate) log: Option<Vec<Call>>,
     /// Not yet taken by a test.
     findings: Vec<Finding>,
@@ -175,6 +177,7 @@ impl World {
             number,
             config,
             injections: Vec::new(),
+            hooks: BTreeMap::new(),
             log: None,
             findings: Vec::new(),
             verdict: None,
