@@ -252,13 +252,15 @@ impl Capture {
         let branches = mem::take(&mut open.branches);
         let join = |branch: &Stream| self.ctx.scope(|| open.join(branch.as_raw(), raw));
         let joined = branches.iter().map(join).fold(Ok(()), Result::and);
+        let mut ended = Ok(());
         if open.activity.is_some() {
             // SAFETY: the stream is live and the output valid. It needs no current context.
-            let ended = unsafe { driver!(cuStreamEndCapture(raw, &mut graph)) };
+            let mut end = || unsafe { driver!(cuStreamEndCapture(raw, &mut graph)) };
+            // A stream that was left capturing would swallow its later work.
+            ended = end().inspect_err(|_| _ = end());
             open.events.destroy(&self.ctx);
-            ended?;
         }
-        if let Err(error) = joined.and(open.spoiled.map_or(Ok(()), Err)) {
+        if let Err(error) = ended.and(joined).and(open.spoiled.map_or(Ok(()), Err)) {
             if !graph.is_null() {
                 // SAFETY: nothing else has the graph.
                 report(unsafe { driver!(cuGraphDestroy(graph)) });

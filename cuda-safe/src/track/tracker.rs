@@ -232,7 +232,9 @@ impl TrackerState {
         if !self.uses.has(segment, &access.range(), access.write) {
             self.uses.add(segment, access.range(), access.write);
         }
-        if access.end - access.start == tracker.bytes && !access.repeats_use_in(segment.id) {
+        // A use that has gone ahead of deferred ones does not follow them, as a free would have to.
+        let follows_all = self.deferred.is_none() && access.range().len() == tracker.bytes;
+        if follows_all && !access.repeats_use_in(segment.id) {
             tracker.fast_owner.store(segment.id << 1 | u64::from(access.write), Ordering::Relaxed);
         }
     }

@@ -183,7 +183,7 @@ fn memory_whose_last_use_cannot_be_shown_to_have_ended_is_leaked() {
         let lent =
             unsafe { cuda_safe::Buffer::<u8>::borrow_raw(a, device.as_raw(), 11, owner.clone()) }
                 .unwrap();
-        let _reader = b.upload(&device).unwrap();
+        let _readers = [b, a].map(|stream| stream.upload(&device).unwrap());
         let before = machine.alive().into_iter().filter(|text| text.contains("11 bytes")).count();
 
         machine.fail_call_to("cuEventSynchronize", 1, CUDA_ERROR_UNKNOWN);

@@ -106,7 +106,7 @@ fn a_replay_is_one_call_and_a_move_to_another_stream_is_one_wait() {
         assert_eq!(
             replay(b),
             [
-                ("cuEventCreate", 2),
+                ("cuEventCreate", 1),
                 ("cuEventRecord", 2),
                 ("cuGraphLaunch", 1),
                 ("cuStreamWaitEvent", 1)

@@ -138,7 +138,7 @@ fn registered_memory_whose_last_use_cannot_be_shown_to_have_ended_is_leaked() {
         let mut pinned = a.context().register(vec![0_u8; 11]).unwrap();
         a.fill(&mut pinned, 1).unwrap();
         machine.fail_call_to("cuEventSynchronize", 1, CUDA_ERROR_UNKNOWN);
-        assert!(pinned.into_vec().is_err());
+        assert!(cuda_safe::close(pinned).is_err());
         assert!(machine.alive().iter().any(|text| text.contains("11 bytes")));
     });
 }

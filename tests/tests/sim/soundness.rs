@@ -110,12 +110,14 @@ fn an_image_of_no_bytes_is_an_error() {
 fn an_event_of_a_capture_lasts_until_its_end_and_is_never_used_again() {
     on(Config::new(), |machine, s, _| {
         let mut x = s.zeros::<u8>(1).unwrap();
-        let twice = |s: &cuda_safe::Stream| s.fill(&mut x, 1).and(s.fill(&mut x, 2));
-        let calls = machine.calls_during(|| drop(s.context().capture(twice).unwrap()));
+        let branch = |s: &cuda_safe::Stream| s.fork()?.fill(&mut x, 1);
+        let calls = machine.calls_during(|| drop(s.context().capture(branch).unwrap()));
         let names = calls.iter().map(|call| call.function);
         let names =
             Vec::from_iter(names.filter(|name| name.contains("Event") || name.contains("End")));
-        let [create, record, destroy] = ["cuEventCreate", "cuEventRecord", "cuEventDestroy"];
-        assert_eq!(names, [create, record, create, record, "cuStreamEndCapture", destroy, destroy]);
+        let (during, after) = names.split_at(names.len() - 3);
+        let count = |name| during.iter().filter(|call| **call == name).count();
+        assert_eq!([count("cuEventCreate"), count("cuEventRecord")], [3, 3]);
+        assert_eq!((during.last(), after), (Some(&"cuStreamEndCapture"), &["cuEventDestroy"; 3][..]));
     });
 }

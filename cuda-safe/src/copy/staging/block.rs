@@ -6,7 +6,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use cuda_sys::driver::{
-    CU_MEMHOSTALLOC_PORTABLE, CU_MEMHOSTREGISTER_PORTABLE, CUDA_SUCCESS, CUevent, cuEventQuery,
+    CU_MEMHOSTALLOC_PORTABLE, CU_MEMHOSTREGISTER_PORTABLE, CUevent, cuEventQuery,
     cuStreamQuery,
 };
 
@@ -106,14 +106,15 @@ impl Block {
 
     /// As [`fence`](Self::fence), but gives up if the stream is locked, and needs no event if the
     /// stream has no work. Says whether it succeeded.
-    pub(super) fn try_fence(&mut self) -> bool {
-        let State::Queued(queue) = &self.state else { return true };
+    pub(super) fn try_fence(&mut self) -> Result<bool> {
+        let State::Queued(queue) = &self.state else { return Ok(true) };
+        let Some(queue) = queue.try_lock() else { return Ok(false) };
         // SAFETY: a block is fenced or leaked before its stream is destroyed.
-        let next = queue.try_lock().and_then(|queue| match unsafe { cuStreamQuery(queue.raw()) } {
-            CUDA_SUCCESS => Some(State::Idle),
-            _ => self.record(&queue).ok(),
-        });
-        next.map(|next| self.state = next).is_some()
+        let idle = ready(unsafe { cuStreamQuery(queue.raw()) }, "cuStreamQuery")?;
+        let next = if idle { State::Idle } else { self.record(&queue)? };
+        drop(queue);
+        self.state = next;
+        Ok(true)
     }
 
     fn record(&self, queue: &LockedQueue<'_>) -> Result<State> {

@@ -110,18 +110,22 @@ impl BlockPool {
     }
 
     /// Takes back the blocks of streams that have gone quiet, or of all if no more can be pinned.
-    fn reclaim(&self) {
+    fn reclaim(&self) -> Result<()> {
         let forced = !lock(&self.state).can_pin(Size::Small);
-        let mut arenas = mem::take(&mut *lock(&self.arenas));
-        arenas.retain(|arena| arena.upgrade().is_some_and(|arena| !arena.reclaim(forced)));
+        let (mut arenas, mut outcome) = (mem::take(&mut *lock(&self.arenas)), Ok(()));
+        arenas.retain(|arena| {
+            let emptied = arena.upgrade().map_or(Ok(true), |arena| arena.reclaim(forced));
+            emptied.map_err(|error| outcome = Err(error)) != Ok(true)
+        });
         lock(&self.arenas).append(&mut arenas);
+        outcome
     }
 
     /// Returns an idle block, newly pinned if need be. `None` means that no more can be pinned.
     pub(super) fn take_idle(&self, size: Size) -> Result<Option<Block>> {
         let mut found = lock(&self.state).take_idle(size)?;
         if found.is_none() && size == Size::Small {
-            self.reclaim();
+            self.reclaim()?;
             found = lock(&self.state).take_idle(size)?;
         }
         if found.is_some() {

@@ -53,15 +53,14 @@ impl Drop for UploadArena {
 impl OpenBlock {
     /// Returns the block to its pool, unless it is in use, or is active and need not be `forced`.
     /// Says whether it now has none. It never waits for the arena's stream.
-    pub(super) fn reclaim(&self, forced: bool) -> bool {
-        let Some(mut state) = try_lock(&self.0) else { return false };
+    pub(super) fn reclaim(&self, forced: bool) -> Result<bool> {
+        let Some(mut state) = try_lock(&self.0) else { return Ok(false) };
         let keep = mem::take(&mut state.active) && !forced;
-        if keep || state.block.as_mut().is_some_and(|(block, ..)| !block.try_fence()) {
-            return false;
+        if keep || !state.block.as_mut().map_or(Ok(true), |(block, ..)| block.try_fence())? {
+            return Ok(false);
         }
         state.listed = false;
-        report(state.give_back());
-        true
+        state.give_back().map(|()| true)
     }
 }
 
