@@ -32,6 +32,8 @@ ranks! {
     OffloadTable,
     /// The views of one offloaded array.
     OffloadViews,
+    /// Held while a file descriptor is imported.
+    Import,
     /// The primary contexts in use.
     Primaries,
     /// A graph's executable, and the driver's graph, which is not thread-safe even to read.

@@ -123,7 +123,8 @@ fn steps_that_share_an_empty_buffer_are_ordered_for_when_it_has_grown() -> Resul
         unsafe { cuda_kernels::increment(stream, one(), &mut buffer, 1, 0)? };
     }
     let mut store = |s: &Stream, value, wait| unsafe {
-        kernels::delayed_store(s, one(), &mut buffer, value, wait)
+        let address = buffer.device_ptr();
+        kernels::delayed_store(s, one().writes(&mut buffer), address, value, wait)
     };
     let (branches, ()) = gpu.ctx.capture(|s| {
         let branch = s.fork()?;

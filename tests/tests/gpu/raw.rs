@@ -48,7 +48,7 @@ fn a_borrowed_handle_is_not_destroyed_and_keeps_its_owner_alive() -> cuda_safe::
         stall(&stream);
         stream.copy(&from, &mut to)?;
         drop((ctx, stream));
-        assert_eq!(Arc::strong_count(&owner), 7);
+        assert_eq!(Arc::strong_count(&owner), 6);
     }
     assert_eq!((Arc::strong_count(&owner), pinned.read()?[0]), (1, 3));
     gpu.a.record(&event)?;

@@ -108,8 +108,10 @@ impl Block {
     /// stream has no work. Says whether it succeeded.
     pub(super) fn try_fence(&mut self) -> Result<bool> {
         let State::Queued(queue) = &self.state else { return Ok(true) };
-        let Some(queue) = queue.try_lock() else { return Ok(false) };
-        // SAFETY: a block is fenced or leaked before its stream is destroyed.
+        let Some(queue) = queue.try_lock().filter(|queue| queue.is_alive()) else {
+            return Ok(false);
+        };
+        // SAFETY: the stream is alive, and stays so while its queue is locked.
         let idle = ready(unsafe { cuStreamQuery(queue.raw()) }, "cuStreamQuery")?;
         let next = if idle { State::Idle } else { self.record(&queue)? };
         drop(queue);

@@ -23,7 +23,7 @@ pub(super) fn consume<R>(
     descriptor: OwnedFd,
     import: impl FnOnce(RawFd) -> Result<R>,
 ) -> Result<R, Refused<OwnedFd>> {
-    static ONE_AT_A_TIME: Mutex<rank::List, ()> = Mutex::new(());
+    static ONE_AT_A_TIME: Mutex<rank::Import, ()> = Mutex::new(());
     let mut imported = None;
     let outcome = ctx.scope(|| {
         let _alone = lock(&ONE_AT_A_TIME);

@@ -138,7 +138,9 @@ impl Stream {
         self.check_live("reading a variable")?;
         // SAFETY: it is read only if the exchange has covered all of it.
         let buffer = unsafe { self.uninit(variable.len)? };
-        as_transfer(|| variable.exchange(self, buffer.view().region, false))?;
+        let caller = std::panic::Location::caller();
+        as_transfer(|| variable.exchange(self, buffer.view().region, false))
+            .map_err(|error| error.at(caller))?;
         self.download(&buffer)
     }
 }

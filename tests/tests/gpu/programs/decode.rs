@@ -44,7 +44,9 @@ impl Model {
         unsafe {
             kernels::embed(s, Launch::linear(DIM), &self.embedding, &state.token, &mut x, dim)?;
             kernels::matvec(s, Launch::linear(DIM), &self.hidden, &x, &mut h, dim, dim, true)?;
-            kernels::append(s, Launch::linear(DIM), &mut state.cache, &state.pos, &mut h, dim)?;
+            let cache = state.cache.device_ptr();
+            let launch = Launch::linear(DIM).writes(&mut state.cache);
+            kernels::append(s, launch, cache, &state.pos, &mut h, dim)?;
             kernels::matvec(
                 s,
                 Launch::linear(VOCAB),
