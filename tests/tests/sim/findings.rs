@@ -306,3 +306,26 @@ fn a_wait_that_nothing_ends_is_found() {
         assert!(cuda_safe::close(gate).is_err());
     });
 }
+
+/// Frees on `a` behind a wait for a word, which `b` writes before or after it uses the memory.
+unsafe fn free_behind_a_wait(a: &Stream, b: &Stream, word: u64, use_first: bool) -> Result<()> {
+    let memory = a.zeros::<u32>(1)?.into_raw()?;
+    let write = || unsafe { check!(cuStreamWriteValue32(b.as_raw(), word, 1, 0)) };
+    let set = || unsafe { check!(cuMemsetD8Async(memory, 0, 4, b.as_raw())) };
+    unsafe { check!(cuStreamWaitValue32(a.as_raw(), word, 1, 0))? };
+    unsafe { check!(cuMemFreeAsync(memory, a.as_raw()))? };
+    if use_first { set().and_then(|()| write()) } else { write().and_then(|()| set()) }
+}
+
+#[test]
+fn a_wait_for_a_value_orders_a_free_only_after_the_work_before_the_write() {
+    on(Config::new(), |_, a, b| unsafe {
+        let mut word = 0;
+        check!(cuMemAlloc(&mut word, 4)).and(check!(cuMemsetD8(word, 0, 4))).unwrap();
+        a.context().synchronize().unwrap();
+        free_behind_a_wait(a, b, word, true).and_then(|()| a.synchronize()).unwrap();
+    });
+    assert_finds(UseAfterFree, &["cuMemFreeAsync"], |a, b, word| unsafe {
+        free_behind_a_wait(a, b, word, false)
+    });
+}

@@ -79,6 +79,7 @@ impl World {
                 );
             }
         }
+        self.queue_mut(stream).has_waited |= ops.iter().any(|op| op.test.is_some());
         ops.iter().for_each(|op| _ = self.enqueue(stream, what, Work::Value(*op)));
         Ok(())
     }
@@ -149,6 +150,16 @@ impl World {
             }
             _ => true,
         }
+    }
+
+    /// Whether `op` follows a wait for a value that has not ended. What such an operation is ordered
+    /// after is known only once the value has been written.
+    pub(super) fn is_behind_a_wait(&self, op: &Op) -> bool {
+        self.streams.values().filter(|queue| queue.has_waited).flat_map(|q| &q.pending).any(
+            |(earlier, work)| {
+                matches!(work, Work::Value(ValueOp { test: Some(_), .. })) && op.follows(earlier)
+            },
+        )
     }
 
     pub(super) fn run_value_op(

@@ -161,7 +161,9 @@ impl World {
             Some(stream) => self.enqueue(stream, what, Work::Free(address)),
             None => self.host_op(what),
         };
-        self.check_uses_precede(&op, address, stream.is_some());
+        if !self.is_behind_a_wait(&op) {
+            self.check_uses_precede(&op, address, stream.is_some());
+        }
         self.mark_freed(address, &op, stream.is_none());
     }
 

@@ -37,6 +37,11 @@ impl Op {
             || self.after.get(&earlier.stream).is_some_and(|tick| *tick >= earlier.tick)
     }
 
+    /// Whether a wait for a value has held it up.
+    pub(super) fn was_behind_a_wait(&self) -> bool {
+        self.starts_after.load(Relaxed) != self.sequence
+    }
+
     /// All that it follows.
     pub(super) fn before(&self) -> Clock {
         let mut clock = (*self.after).clone();

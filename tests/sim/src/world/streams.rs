@@ -28,6 +28,8 @@ pub(crate) struct Queue {
     pub(crate) blocking: bool,
     /// The default stream, a thread's, or one that a graph runs on.
     pub(super) implicit: bool,
+    /// Whether it has ever been given a wait for a value.
+    pub(super) has_waited: bool,
     destroyed: bool,
     after: Clock,
     queued: u64,

@@ -104,10 +104,11 @@ impl<'a> Toucher<'a> {
                 format!("it uses {allocation}, {why}"),
             ))
         };
+        let comes_later = |free: &Op| free.follows(self.op) || self.world.is_behind_a_wait(free);
         if let Some(free) = allocation
             .freed_by
             .as_ref()
-            .filter(|free| !free.follows(self.op) || allocation.storage.is_none())
+            .filter(|free| !comes_later(free) || allocation.storage.is_none())
         {
             return fault(
                 FindingKind::UseAfterFree,

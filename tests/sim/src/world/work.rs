@@ -189,6 +189,9 @@ impl World {
             Work::Value(value) => self.run_value_op(op, value)?,
             Work::Stamp(time) => time.store(self.nanoseconds, Relaxed),
             Work::Free(address) => {
+                if op.was_behind_a_wait() && self.memory.allocations.contains_key(&address) {
+                    self.check_uses_precede(op, address, true);
+                }
                 _ = self.memory.allocations.entry(address).and_modify(|a| a.release_storage())
             }
             Work::Copy { to, from, len } => {
