@@ -118,6 +118,9 @@ fn an_event_of_a_capture_lasts_until_its_end_and_is_never_used_again() {
         let (during, after) = names.split_at(names.len() - 3);
         let count = |name| during.iter().filter(|call| **call == name).count();
         assert_eq!([count("cuEventCreate"), count("cuEventRecord")], [3, 3]);
-        assert_eq!((during.last(), after), (Some(&"cuStreamEndCapture"), &["cuEventDestroy"; 3][..]));
+        assert_eq!(
+            (during.last(), after),
+            (Some(&"cuStreamEndCapture"), &["cuEventDestroy"; 3][..])
+        );
     });
 }

@@ -6,8 +6,7 @@ use std::ptr;
 use std::sync::Arc;
 
 use cuda_sys::driver::{
-    CU_MEMHOSTALLOC_PORTABLE, CU_MEMHOSTREGISTER_PORTABLE, CUevent, cuEventQuery,
-    cuStreamQuery,
+    CU_MEMHOSTALLOC_PORTABLE, CU_MEMHOSTREGISTER_PORTABLE, CUevent, cuEventQuery, cuStreamQuery,
 };
 
 use super::pages::Mapping;

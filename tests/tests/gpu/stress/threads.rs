@@ -151,11 +151,11 @@ fn holdings(ctx: &Context) -> Result<[usize; 4]> {
     ])
 }
 
-/// How many streams, graphs, allocations and the like there are, which only the simulator can tell.
+/// The streams, graphs, allocations and the like that there are, which only the simulator can tell.
 /// Events do not count, since a context keeps as many as it has ever needed at once.
-fn objects() -> Option<usize> {
-    let alive = cuda_sim::is_installed().then(|| Machine::current().alive())?;
-    Some(alive.iter().filter(|object| !object.starts_with("event")).count())
+fn objects() -> Vec<String> {
+    let alive = cuda_sim::is_installed().then(|| Machine::current().alive());
+    alive.into_iter().flatten().filter(|object| !object.starts_with("event")).collect()
 }
 
 fn stress() -> Result<()> {
@@ -166,13 +166,15 @@ fn stress() -> Result<()> {
         (gpu.ctx.device().new_context()?, || gpu.ctx.memory_info().map(|info| info.free));
     // The driver starts threads of its own, and keeps what it has made for streams and graphs.
     work(&gpu, &foreign, warm_up)?;
+    // A context keeps as many streams for captures as it has needed at once.
+    gpu.ctx.capture(|s| (0..THREADS).map(|_| s.fork()).collect::<Result<Vec<_>>>().map(drop))?;
     let (before, at_first) = ((holdings(&gpu.ctx)?, free()?), objects());
     let rounds = work(&gpu, &foreign, time)?;
     let after = (holdings(&gpu.ctx)?, free()?);
     eprintln!(
         "{rounds} rounds; pool, pinned, threads, descriptors and free: {before:?}, then {after:?}"
     );
-    assert_eq!(objects(), at_first);
+    assert_eq!(objects().len(), at_first.len(), "{at_first:#?}, then {:#?}", objects());
     // The driver's own queues and tables come and go, a page of 2 MiB at a time.
     let near = |now: usize, then: usize| now.abs_diff(then) <= 8 << 20;
     assert!(near(after.0[1], before.0[1]) && near(after.1, before.1));
