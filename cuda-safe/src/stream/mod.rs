@@ -295,9 +295,9 @@ impl Stream {
     #[track_caller]
     pub fn priority(&self) -> Result<i32> {
         let mut value = 0;
-        let raw = self.as_raw();
         // SAFETY: the handle is live and the output valid.
-        self.context().scope(|| unsafe { driver!(cuStreamGetPriority(raw, &mut value)) })?;
+        let ask = |raw| unsafe { driver!(cuStreamGetPriority(raw, &mut value)) };
+        self.context().scope(|| self.submit_untracked(ask))?;
         Ok(value)
     }
 
@@ -305,9 +305,15 @@ impl Stream {
     #[doc(alias("cuStreamGetFlags", "cudaStreamGetFlags", "hipStreamGetFlags"))]
     #[track_caller]
     pub fn is_blocking(&self) -> Result<bool> {
+        // Asking the driver about a capturing handle would spoil the capture. A recording stream
+        // waits for nothing, and any other is asked through the handle that takes its live work.
+        if self.recording().is_some() {
+            return Ok(false);
+        }
         let mut flags = 0;
         // SAFETY: the handle is live and the output valid.
-        self.context().scope(|| unsafe { driver!(cuStreamGetFlags(self.as_raw(), &mut flags)) })?;
+        let ask = |raw| unsafe { driver!(cuStreamGetFlags(raw, &mut flags)) };
+        self.context().scope(|| self.submit_untracked(ask))?;
         Ok(u64::from(flags) & CU_STREAM_NON_BLOCKING.0 as u64 == 0)
     }
 

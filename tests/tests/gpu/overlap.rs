@@ -51,11 +51,9 @@ fn disjoint_views_are_written_at_once() {
     let gpu = warm();
     let mut x = gpu.a.zeros::<i32>(2).unwrap();
     let (left, right) = x.split_at_mut(1).unwrap();
+    unsafe { kernels::delayed_store(&gpu.a, one(), left, 1, 0) }.unwrap();
     let busy = Busy::new(&gpu.a);
-    unsafe {
-        kernels::delayed_store(&gpu.a, one(), left, 1, 0).unwrap();
-        kernels::delayed_store(&gpu.b, one(), right, 2, 0).unwrap();
-    }
+    unsafe { kernels::delayed_store(&gpu.b, one(), right, 2, 0) }.unwrap();
     gpu.b.synchronize().unwrap();
     busy.assert_nothing_waited();
     assert_eq!(gpu.b.download(&x).unwrap(), [1, 2]);

@@ -205,7 +205,12 @@ fn physical_memory_outlives_the_process_that_made_it() -> Result<()> {
 
 #[test]
 #[ignore = "needs a real GPU"]
-fn exporting_and_importing_leak_no_descriptor_and_refuse_a_wrong_one() -> Result<()> {
+fn exporting_and_importing_leak_no_descriptor_and_refuse_a_wrong_one() {
+    // Other tests open descriptors too.
+    cuda_tests::in_child(|| export_and_import_repeatedly().unwrap());
+}
+
+fn export_and_import_repeatedly() -> Result<()> {
     let gpu = gpu();
     let (bytes, mut counts) = (gpu.ctx.device().page_bytes()?, Vec::new());
     for _ in 0..10 {

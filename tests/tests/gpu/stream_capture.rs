@@ -118,6 +118,21 @@ fn threads_capture_and_use_one_stream_at_once() -> Result<()> {
 }
 
 #[test]
+fn asking_for_the_options_does_not_spoil_a_capture() -> Result<()> {
+    let gpu = gpu();
+    let mut x = gpu.a.zeros::<i32>(1)?;
+    let (graph, ()) = gpu.a.capture(|s| {
+        for stream in [s, &gpu.a] {
+            assert_eq!((stream.is_blocking()?, stream.priority()?), (false, 0));
+        }
+        bump(s, &mut x, 2)
+    })?;
+    gpu.a.replay(&graph)?;
+    assert_eq!(gpu.a.download(&x)?, [2]);
+    Ok(())
+}
+
+#[test]
 fn another_threads_foreign_call_is_never_recorded() -> Result<()> {
     let gpu = gpu();
     let (stream, ran) = (&gpu.a, AtomicBool::new(false));

@@ -310,9 +310,15 @@ fn a_wait_that_nothing_ends_is_found() {
 /// Frees on `a` behind a wait for a word, which `b` writes before or after it uses the memory.
 unsafe fn free_behind_a_wait(a: &Stream, b: &Stream, word: u64, use_first: bool) -> Result<()> {
     let memory = a.zeros::<u32>(1)?.into_raw()?;
-    let write = || unsafe { check!(cuStreamWriteValue32(b.as_raw(), word, 1, 0)) };
+    let value_op = |stream: &Stream, operation| unsafe {
+        let mut op = CUstreamBatchMemOpParams::default();
+        (op.operation, op.waitValue.address) = (operation, word);
+        op.waitValue.__bindgen_anon_1.value = 1;
+        check!(cuStreamBatchMemOp(stream.as_raw(), 1, &mut op, 0))
+    };
+    let write = || value_op(b, CU_STREAM_MEM_OP_WRITE_VALUE_32);
     let set = || unsafe { check!(cuMemsetD8Async(memory, 0, 4, b.as_raw())) };
-    unsafe { check!(cuStreamWaitValue32(a.as_raw(), word, 1, 0))? };
+    value_op(a, CU_STREAM_MEM_OP_WAIT_VALUE_32)?;
     unsafe { check!(cuMemFreeAsync(memory, a.as_raw()))? };
     if use_first { set().and_then(|()| write()) } else { write().and_then(|()| set()) }
 }

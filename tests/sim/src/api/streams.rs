@@ -49,7 +49,10 @@ functions! { driver, CUresult, |w, what|
     cuStreamGetPriority(s: CUstream, out: *mut c_int) on of(s) =>
         w.stream(s).and_then(|s| put(out, w.queue(s).priority));
     cuStreamGetFlags(s: CUstream, out: *mut c_uint) on of(s) =>
-        w.stream(s).and_then(|s| put(out, (!w.queue(s).blocking).into()));
+        w.stream(s).and_then(|s| {
+            w.refuse_in_capture(s, "a query of the flags")?;
+            put(out, (!w.queue(s).blocking).into())
+        });
     // Only relaxed captures are modelled, which restrict no thread.
     cuThreadExchangeStreamCaptureMode(mode: *mut CUstreamCaptureMode) =>
         put(mode, CU_STREAM_CAPTURE_MODE_GLOBAL);
