@@ -1,8 +1,11 @@
 //! Finds the nodes of a graph that a new or changed node would race. Nodes are known by their
 //! numbers, and a node only ever depends on lower ones.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::track::{ResourceSet, overlap};
 
@@ -18,19 +21,22 @@ struct Use {
     node: usize,
 }
 
-/// The uses of one allocation, in two orders.
+/// The uses of one allocation.
 #[derive(Default)]
 struct Index {
-    by_node: BTreeSet<(usize, Use)>,
-    /// After the logarithm of the range's length. That bounds how far before a range the uses that
-    /// overlap it can start.
+    /// The uses by the last nodes, newest first. An edit empties it.
+    recent: VecDeque<Use>,
+    /// Every use, sorted first by the logarithm of its length. That bounds how far before a range
+    /// the uses that overlap it can start.
     by_range: BTreeSet<(u32, Use)>,
+    /// How many of the uses are writes.
+    writes: usize,
 }
 
 #[derive(Default)]
 pub(super) struct Dependencies {
     /// By the key of the tracker.
-    indexes: HashMap<usize, Index>,
+    indexes: FxHashMap<usize, Index>,
     /// For each node, the first node of its *chain*, in which each node depends on the one before.
     chain_of: Vec<usize>,
     /// For each node, whether its chain goes on after it.
@@ -54,6 +60,11 @@ impl Use {
 }
 
 impl Index {
+    fn insert(&mut self, new: Use) {
+        self.by_range.insert((new.class(), new));
+        self.writes += usize::from(new.write);
+    }
+
     /// Calls `visit` with each different range that overlaps that of `of`, as a read by node 0.
     fn each_range(&self, of: Use, mut visit: impl FnMut(Use)) {
         let first = |start: usize, end: usize| Use { start, end, write: false, node: 0 };
@@ -89,6 +100,9 @@ impl Index {
     /// Adds the nearest nodes that `new` would race to `before` and `after`. The farther ones are
     /// already ordered against those.
     fn neighbours(&self, new: Use, before: &mut Vec<usize>, after: &mut Vec<usize>) {
+        if !new.write && self.writes == 0 {
+            return;
+        }
         self.each_range(new, |range| {
             let previous = self.users(range, true, 0..new.node).next_back();
             let next = self.users(range, true, new.node + 1..usize::MAX).next();
@@ -109,7 +123,7 @@ impl Index {
     /// As [`neighbours`](Self::neighbours) for the last node, if the latest uses settle it. They do
     /// once one of them covers `new`, and is known to come before it and after all its other conflicts.
     fn recent_parents(&self, new: Use, chain_of: &[usize], parents: &mut Vec<usize>) -> bool {
-        for (_, earlier) in self.by_node.iter().rev().take(RECENT) {
+        for earlier in &self.recent {
             if (earlier.write || new.write)
                 && overlap(&(earlier.start..earlier.end), &(new.start..new.end))
             {
@@ -122,7 +136,7 @@ impl Index {
                 return true;
             }
         }
-        self.by_node.len() <= RECENT
+        self.recent.len() == self.by_range.len()
     }
 }
 
@@ -157,7 +171,12 @@ impl Dependencies {
         tail.into_iter().for_each(|tail| self.continued[tail] = true);
         self.chain_of.push(tail.map_or(node, |tail| self.chain_of[tail]));
         self.continued.push(false);
-        self.insert(node, resources);
+        for (key, new) in uses_of(node, resources) {
+            let index = self.indexes.entry(key).or_default();
+            index.insert(new);
+            index.recent.truncate(RECENT - 1);
+            index.recent.push_front(new);
+        }
     }
 
     /// Notes that `node` uses `new` in place of `old`. Returns the edges that this needs, of which
@@ -168,34 +187,31 @@ impl Dependencies {
         old: &ResourceSet,
         new: &ResourceSet,
     ) -> Vec<[usize; 2]> {
-        for (key, gone) in uses_of(node, old) {
-            let Some(index) = self.indexes.get_mut(&key) else { continue };
-            index.by_node.remove(&(node, gone));
-            index.by_range.remove(&(gone.class(), gone));
-            if index.by_node.is_empty() {
-                self.indexes.remove(&key);
+        let [old, new] = [old, new].map(|resources| {
+            let mut uses: SmallVec<[_; 8]> = uses_of(node, resources).collect();
+            uses.sort_unstable();
+            uses
+        });
+        for (key, gone) in old.iter().filter(|gone| new.binary_search(gone).is_err()) {
+            let Some(index) = self.indexes.get_mut(key) else { continue };
+            index.recent.clear();
+            index.by_range.remove(&(gone.class(), *gone));
+            index.writes -= usize::from(gone.write);
+            if index.by_range.is_empty() {
+                self.indexes.remove(key);
             }
         }
         let (mut before, mut after) = (Vec::new(), Vec::new());
-        let old: BTreeSet<_> = uses_of(node, old).collect();
-        for (key, added) in uses_of(node, new).filter(|added| !old.contains(added)) {
-            self.indexes
-                .get(&key)
-                .inspect(|index| index.neighbours(added, &mut before, &mut after));
+        for (key, added) in new.iter().filter(|added| old.binary_search(added).is_err()) {
+            let index = self.indexes.entry(*key).or_default();
+            index.recent.clear();
+            index.neighbours(*added, &mut before, &mut after);
+            index.insert(*added);
         }
-        self.insert(node, new);
         let edges = before
             .into_iter()
             .map(|from| [from, node])
             .chain(after.into_iter().map(|to| [node, to]));
         edges.filter(|[from, to]| self.chain_of[*from] != self.chain_of[*to]).collect()
-    }
-
-    fn insert(&mut self, node: usize, resources: &ResourceSet) {
-        for (key, new) in uses_of(node, resources) {
-            let index = self.indexes.entry(key).or_default();
-            index.by_node.insert((node, new));
-            index.by_range.insert((new.class(), new));
-        }
     }
 }

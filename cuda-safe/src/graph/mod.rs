@@ -57,6 +57,8 @@ struct State {
     last_launch: (u64, Option<Arc<dyn Blocker>>),
     /// The driver's graph has changed since the executable was made from it.
     stale: bool,
+    /// The stream that recorded the last edit. A run of edits shares it, up to the next replay.
+    recorder: Option<Stream>,
     /// An edit failed half-way.
     broken: bool,
 }
@@ -209,7 +211,7 @@ impl State {
             Some(current) => Ok(current),
             None => Executable::new(raw_graph),
         };
-        self.stale = false;
+        (self.stale, self.recorder) = (false, None);
         Ok(self.executable.insert(current?))
     }
 }

@@ -1,20 +1,20 @@
 //! Building and editing a graph node by node.
 #![allow(unsafe_code)]
 
-use std::collections::BTreeSet;
 use std::{mem, ptr};
 
 use cuda_sys::driver::CU_GRAPH_NODE_TYPE_KERNEL;
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::Graph;
 use super::capture::{Work, record};
-use super::raw_graph::{RawGraph, RawNode, copy_attributes, kernel_params, set_kernel_params};
+use super::raw_graph::{RawGraph, RawNode, copy_attributes, kernel_params};
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::raw::{Ownership, driver};
-use crate::stream::Stream;
-use crate::track::{NodeParams, ResourceSet};
+use crate::raw::{Ownership, check_may_call, driver};
+use crate::stream::{CaptureFrame, Stream};
+use crate::track::{Capture, NodeParams, ResourceSet};
 
 /// One node of a [`Graph`], from [`Graph::add`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,7 +28,7 @@ pub struct Node {
 pub(super) struct Step {
     nodes: SmallVec<[RawNode; 1]>,
     kind: StepKind,
-    after: BTreeSet<usize>,
+    after: FxHashSet<usize>,
     pub(super) resources: ResourceSet,
 }
 
@@ -42,7 +42,7 @@ enum StepKind {
 
 impl Step {
     pub(super) fn first(resources: ResourceSet) -> Self {
-        Self { nodes: SmallVec::new(), kind: StepKind::Other, after: BTreeSet::new(), resources }
+        Self { nodes: SmallVec::new(), kind: StepKind::Other, after: FxHashSet::default(), resources }
     }
 }
 
@@ -97,7 +97,7 @@ impl Graph {
         for node in after {
             asked.push(self.index_of(*node)?);
         }
-        let (work, resources, ()) = record(ctx.private_frame()?, true, f)?;
+        let (work, resources, ()) = record(self.edit_frame()?, true, f)?;
         ctx.scope(|| {
             if self.dependencies.is_empty() {
                 self.steps[0].nodes = self.raw_graph.nodes()?.into();
@@ -116,7 +116,7 @@ impl Graph {
                 _ => StepKind::Other,
             };
             self.dependencies.push(&resources, &parents);
-            let (nodes, after) = ([node].into(), BTreeSet::from_iter(parents));
+            let (nodes, after) = ([node].into(), FxHashSet::from_iter(parents));
             self.steps.push(Step { nodes, kind, after, resources });
             self.all_resources.take();
             // SAFETY: both are kernel nodes of live graphs.
@@ -152,7 +152,7 @@ impl Graph {
         if kind == StepKind::Other {
             return Err(Error::invalid("the node is not a kernel"));
         }
-        let (work, resources, ()) = record(ctx.private_frame()?, kind == StepKind::PlainKernel, f)?;
+        let (work, resources, ()) = record(self.edit_frame()?, kind == StepKind::PlainKernel, f)?;
         let refused = || Error::invalid("a kernel node takes one launch, and nothing else");
         ctx.scope(|| {
             let (params, original) = match &work {
@@ -166,10 +166,14 @@ impl Graph {
                     _ => return Err(refused()),
                 },
             };
+            let executable = &mut self.state.get_mut().executable;
             // SAFETY: the node is a kernel, and `work` keeps what the parameters point to.
-            if !unsafe { set_kernel_params(node, &params)? } {
+            unsafe {
                 // The old kernel's module may be about to go.
-                self.state.get_mut().executable = None;
+                if executable.is_some() && kernel_params(node)?.func != params.func {
+                    *executable = None;
+                }
+                driver!(cuGraphKernelNodeSetParams(node.0, &params))?;
             }
             let old = mem::replace(&mut self.steps[index].resources, resources);
             let edges = self.dependencies.replace(index, &old, &self.steps[index].resources);
@@ -181,6 +185,19 @@ impl Graph {
             // SAFETY: both are kernel nodes of live graphs.
             self.finish_edit(original.map_or(Ok(()), |from| unsafe { copy_attributes(from, node) }))
         })
+    }
+
+    /// Returns a capture for one edit.
+    #[track_caller]
+    fn edit_frame(&mut self) -> Result<CaptureFrame> {
+        check_may_call()?;
+        let last = self.state.get_mut().recorder.take().filter(Stream::is_sole_recorder);
+        let origin = match last {
+            Some(last) => Capture::of(&last).reopen().map(|()| last)?,
+            None => self.context().private_frame()?.origin,
+        };
+        self.state.get_mut().recorder = Some(origin.clone());
+        Ok(CaptureFrame { origin, captured: None })
     }
 
     #[track_caller]

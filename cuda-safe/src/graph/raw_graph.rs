@@ -130,23 +130,6 @@ pub(super) unsafe fn kernel_params(node: RawNode) -> Result<CUDA_KERNEL_NODE_PAR
     unsafe { driver!(cuGraphKernelNodeGetParams(node.0, &mut params)) }.map(|()| params)
 }
 
-/// Gives a kernel node a function, a shape and arguments. Says whether the function is the same as
-/// before.
-///
-/// # Safety
-///
-/// It must be a live kernel node, and the parameters must point to live arguments.
-pub(super) unsafe fn set_kernel_params(
-    node: RawNode,
-    new: &CUDA_KERNEL_NODE_PARAMS,
-) -> Result<bool> {
-    // SAFETY: the caller's promise.
-    unsafe {
-        let old = kernel_params(node)?.func;
-        driver!(cuGraphKernelNodeSetParams(node.0, new)).map(|()| old == new.func)
-    }
-}
-
 /// Cooperation and clusters are not among a kernel node's parameters.
 ///
 /// # Safety

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use cuda_sys::driver::CUstream;
+use rustc_hash::FxHashSet;
 
 use crate::context::{Context, Fence, RawContext};
 use crate::error::{Error, ErrorKind, Result, report};
@@ -30,6 +31,9 @@ pub(crate) struct QueueState {
     pub(crate) blocker: Option<Arc<dyn Blocker>>,
     /// For each other queue, the latest of its segments that this one has waited for.
     waited: BTreeMap<u64, u64>,
+    /// Reads of memory that other streams use too, which the open segment has noted already. Each is
+    /// a tracker's id and a range.
+    pub(crate) shared_reads: FxHashSet<(u64, usize, usize)>,
     /// The `foreign` closures that may be queueing work without the lock.
     pub(crate) foreign_calls: Vec<Arc<Lifetime>>,
     /// Present while a thread is capturing the stream's own handle.
@@ -116,6 +120,7 @@ impl Queue {
             segment: None,
             blocker: None,
             waited: BTreeMap::new(),
+            shared_reads: FxHashSet::default(),
             foreign_calls: Vec::new(),
             capture: None,
         };
@@ -177,6 +182,7 @@ impl LockedQueue<'_> {
     pub(crate) fn open_segment(&mut self) {
         let (id, queue, blocker) = (next_id(), Arc::clone(self.queue), self.blocker.clone());
         let (end, done) = Default::default();
+        self.shared_reads.clear();
         self.segment = Some(Arc::new(Segment { id, queue, blocker, end, done }));
     }
 

@@ -137,6 +137,11 @@ impl Stream {
         self.0.recording.as_ref()
     }
 
+    /// Whether it is a recording stream with no clone, and no branch of its capture is left.
+    pub(crate) fn is_sole_recorder(&self) -> bool {
+        Arc::strong_count(&self.0) == 1 && self.recording().map(Arc::strong_count) == Some(1)
+    }
+
     /// Fails if this stream is capturing, and in a forked child. `what` names the operation.
     #[inline]
     #[track_caller]

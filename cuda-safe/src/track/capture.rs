@@ -2,13 +2,13 @@
 #![allow(unsafe_code)]
 
 use std::any::Any;
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::{mem, ptr};
 
 use cuda_sys::driver::*;
+use rustc_hash::FxHashMap;
 
 use super::uses::{Stamp, Uses};
 use super::{Access, KeepAlive, NodeParams, ResourceSet};
@@ -26,7 +26,7 @@ pub(crate) struct Capture {
     ctx: Context,
     origin: Handle<CUstream>,
     /// Memory with a smaller [`birth`](super::Tracker::birth) is older than the capture.
-    number: u64,
+    number: AtomicU64,
     /// For work that is done now and not recorded: allocating, and taking snapshots.
     live: OnceLock<Stream>,
     /// Whether the driver has been asked to capture.
@@ -47,7 +47,7 @@ struct Open {
     /// What the branches have done to each allocation since the first fork. Earlier work comes before
     /// them all. An event follows each use: that costs nothing at replay, and leaves the graph no
     /// dependency that it does not need.
-    uses: HashMap<usize, Uses<Point>>,
+    uses: FxHashMap<usize, Uses<Point>>,
     events: CapturedEvents,
     /// Why the graph would lack work, or some of its order.
     spoiled: Option<Error>,
@@ -89,11 +89,22 @@ impl Capture {
     /// Returns the origin of a new capture on this raw stream, which must be live and take no other
     /// work. The driver starts capturing only when it has to, or at [`start`](Self::start).
     pub(crate) fn open(ctx: &Context, stream: (CUstream, Ownership)) -> Stream {
-        let (number, (live, begun)) =
-            (CAPTURES.fetch_add(1, Ordering::Relaxed) + 1, Default::default());
+        let (number, (live, begun)) = (Self::next_number().into(), Default::default());
         let (origin, open) = (Handle(stream.0), Mutex::new(Some(Open::default())));
         let capture = Self { ctx: ctx.clone(), origin, number, live, begun, open };
         Stream::wrap_recording(ctx, stream, Arc::new(capture))
+    }
+
+    fn next_number() -> u64 {
+        CAPTURES.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    /// Starts again after [`finish`](Self::finish). No clone or branch of its origin may be left.
+    pub(crate) fn reopen(&self) -> Result<()> {
+        *checked_lock(&self.open)? = Some(Open::default());
+        self.number.store(Self::next_number(), Ordering::Relaxed);
+        self.begun.store(false, Ordering::Release);
+        Ok(())
     }
 
     /// The capture of a recording stream.
@@ -205,7 +216,7 @@ impl Capture {
         resources.check_memory()?;
         self.with_driver(|open| {
             open.resources.extend(resources);
-            open.in_order(branch, resources.uses(), work)
+            open.in_order(branch, Vec::from_iter(resources.uses()).into_iter(), work)
         })
     }
 
@@ -273,8 +284,9 @@ impl Capture {
     /// Fails if live work with these accesses belongs in a capture that this thread is inside.
     pub(super) fn check_unrecorded(accesses: &[Access<'_>]) -> Result<()> {
         let is_old = |access: &Access<'_>| {
-            let began_later =
-                |frame: &CaptureFrame| access.tracker.birth < Self::of(&frame.origin).number;
+            let began_later = |frame: &CaptureFrame| {
+                access.tracker.birth < Self::of(&frame.origin).number.load(Ordering::Relaxed)
+            };
             access.write && capture_frames().iter().any(began_later)
         };
         match live_work() {

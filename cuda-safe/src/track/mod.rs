@@ -40,7 +40,8 @@
 //! `x` and a write of `y`. That locks the stream's queue. Each tracker publishes, in one atomic
 //! word, the segment that last used all of its allocation. Both words name the open segment, so by
 //! the third rule the kernel is launched at once. That is one lock, and one load for each buffer.
-//! A resource set has the same word, so a repeated replay does not even look at its buffers.
+//! A resource set has the same word, so a repeated replay does not even look at its buffers. Weights
+//! that many streams read cannot name them all, so each queue lists the shared reads of its segment.
 //!
 //! # The same launch, on the slow path
 //!

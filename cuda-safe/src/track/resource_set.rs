@@ -1,12 +1,11 @@
 //! All that some recorded work uses. It is kept alive here, and ordered anew at each replay.
 
 use std::any::Any;
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use smallvec::SmallVec;
+use rustc_hash::FxHashMap;
 
 use super::{Access, Length, Purpose, Ranges, Request, Stop, Tracked};
 use crate::error::{Error, ErrorKind, Result};
@@ -15,10 +14,14 @@ use crate::stream::{LockedQueue, Stream};
 /// Something that is not tracked, and must live until the work has run.
 pub(crate) type KeepAlive = Arc<dyn Any + Send + Sync>;
 
+/// Up to this many items are searched one by one.
+const FEW: usize = 8;
+
 #[derive(Default)]
 pub(crate) struct ResourceSet {
-    /// By the key of the tracker.
-    items: BTreeMap<usize, Item>,
+    items: Vec<Item>,
+    /// The position of each item after the first few, by its key.
+    positions: FxHashMap<usize, usize>,
     pub(crate) keep_alive: Vec<KeepAlive>,
     /// The id of the last segment that all of it was noted in. It plays the part of a tracker's
     /// `fast_owner`.
@@ -26,6 +29,8 @@ pub(crate) struct ResourceSet {
 }
 
 struct Item {
+    /// The key of the tracker.
+    key: usize,
     owner: Arc<dyn Tracked>,
     /// Whether each range is written. One that ends at `usize::MAX` follows a buffer's length.
     ranges: Ranges<bool>,
@@ -43,19 +48,32 @@ impl Item {
 }
 
 impl ResourceSet {
-    fn item(&mut self, key: usize, owner: impl FnOnce() -> Arc<dyn Tracked>) -> &mut Item {
-        *self.noted_in.get_mut() = 0;
-        let new = || Item { owner: owner(), ranges: Ranges::default(), end: 0, lengths: None };
-        self.items.entry(key).or_insert_with(new)
+    fn position(&self, key: usize) -> Option<usize> {
+        let early = self.items.iter().take(FEW).position(|item| item.key == key);
+        early.or_else(|| self.positions.get(&key).copied())
+    }
+
+    fn push(&mut self, key: usize, owner: Arc<dyn Tracked>) -> usize {
+        let position = self.items.len();
+        self.positions.extend((position >= FEW).then_some((key, position)));
+        self.items.push(Item { key, owner, ranges: Ranges::default(), end: 0, lengths: None });
+        position
     }
 
     pub(super) fn add(&mut self, access: &Access<'_>) -> Result<()> {
-        let known = self.items.contains_key(&access.tracker.key());
-        if !known && access.tracker.owner().is_borrowed() {
-            let text = "a slice that is mapped in place cannot be captured";
-            return Err(Error::refused(ErrorKind::Capture, text));
-        }
-        let item = self.item(access.tracker.key(), || access.tracker.owner());
+        *self.noted_in.get_mut() = 0;
+        let position = match self.position(access.tracker.key()) {
+            Some(position) => position,
+            None => {
+                let owner = access.tracker.owner();
+                if owner.is_borrowed() {
+                    let text = "a slice that is mapped in place cannot be captured";
+                    return Err(Error::refused(ErrorKind::Capture, text));
+                }
+                self.push(access.tracker.key(), owner)
+            }
+        };
+        let item = &mut self.items[position];
         item.ranges.add_use(access.recorded_range(), access.write);
         item.end = item.end.max(access.end);
         if let (Length::Recorded, Some(length)) = (access.length, access.tracker.length()) {
@@ -66,8 +84,11 @@ impl ResourceSet {
     }
 
     pub(crate) fn extend(&mut self, other: &Self) {
-        for (key, theirs) in &other.items {
-            let item = self.item(*key, || Arc::clone(&theirs.owner));
+        *self.noted_in.get_mut() = 0;
+        for theirs in &other.items {
+            let known = self.position(theirs.key);
+            let position = known.unwrap_or_else(|| self.push(theirs.key, Arc::clone(&theirs.owner)));
+            let item = &mut self.items[position];
             theirs
                 .ranges
                 .iter()
@@ -79,23 +100,22 @@ impl ResourceSet {
     }
 
     /// The key of each tracker, with each range that may ever be used and whether it is written.
-    pub(crate) fn uses(&self) -> impl Iterator<Item = (usize, Range<usize>, bool)> + Clone {
-        self.items.iter().flat_map(|(key, item)| {
-            let uses = item.ranges.iter().map(|(range, write)| (*key, range.clone(), *write));
-            uses.collect::<SmallVec<[_; 2]>>()
+    pub(crate) fn uses(&self) -> impl Iterator<Item = (usize, Range<usize>, bool)> {
+        self.items.iter().flat_map(|item| {
+            item.ranges.iter().map(|(range, write)| (item.key, range.clone(), *write))
         })
     }
 
     /// Whether `access` would race this work.
-    pub(super) fn conflicts_with(&self, access: &Access<'_>) -> bool {
-        let item = self.items.get(&access.tracker.key());
+    pub(crate) fn conflicts_with(&self, access: &Access<'_>) -> bool {
+        let item = self.position(access.tracker.key()).map(|position| &self.items[position]);
         item.is_some_and(|item| item.ranges.conflicts(&access.range(), access.write))
     }
 
     /// What a replay would use now. It fails if a buffer has a length that the work does not suit.
     fn accesses(&self) -> Result<Vec<Access<'_>>> {
         let mut accesses = Vec::with_capacity(self.items.len());
-        for item in self.items.values() {
+        for item in &self.items {
             let (all, length) = (item.owner.tracker().everything(), item.owner.tracker().length());
             let recorded = item.lengths.into_iter().flatten().find(|then| Some(*then) != length);
             if let (Some(then), Some(now)) = (recorded, length) {
@@ -139,7 +159,7 @@ impl ResourceSet {
             let accesses = &self.accesses()?;
             Request { accesses, purpose: Purpose::Replay, foreign_call: None }.run(queue, |queue| {
                 // A buffer can grow without closing the segments that use it.
-                if self.items.values().all(|item| item.owner.tracker().length().is_none()) {
+                if self.items.iter().all(|item| item.owner.tracker().length().is_none()) {
                     self.noted_in.store(queue.segment().id, Ordering::Relaxed);
                 }
                 launch(queue)

@@ -10,6 +10,9 @@ use super::{Access, Capture, FLAG_HOOK, Length, Tracker};
 use crate::error::{Error, Result};
 use crate::stream::{Lifetime, LiveWork, LockedQueue, Queue, Segment, Stream, live_work};
 
+/// How many shared reads a segment remembers. Each further one takes its tracker's lock.
+const MOST_SHARED_READS: usize = 4096;
+
 /// One operation, as the slow path sees it.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Request<'a> {
@@ -63,7 +66,10 @@ pub(crate) fn order(queue: &mut LockedQueue<'_>, request: &Request<'_>) -> Resul
     }
     let mut close = false;
     for access in request.accesses.iter().filter(|access| access.start < access.end) {
-        if request.foreign_call.is_none() && access.repeats_use_in(queue.segment().id) {
+        let read = (access.tracker.id, access.start, access.end);
+        let is_noted = access.repeats_use_in(queue.segment().id)
+            || (!access.write && queue.shared_reads.contains(&read));
+        if is_noted && request.foreign_call.is_none() {
             continue;
         }
         let mut state = access.tracker.lock();
@@ -71,8 +77,12 @@ pub(crate) fn order(queue: &mut LockedQueue<'_>, request: &Request<'_>) -> Resul
             drop(state);
             return with_flags()(queue, request, None);
         }
+        let is_shared = !access.write && state.last_queue != queue.queue.id;
         close |= state.wait_for_conflicts(queue, access, request)?;
         state.note(queue, access);
+        if is_shared && queue.shared_reads.len() < MOST_SHARED_READS {
+            queue.shared_reads.insert(read);
+        }
     }
     Ok(close)
 }

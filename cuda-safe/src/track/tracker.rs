@@ -40,6 +40,8 @@ pub(crate) fn share<T: Tracked + 'static>(value: T) -> Arc<T> {
 pub(crate) struct Tracker {
     /// The id of the segment that last used all of it, doubled, plus one if that wrote it.
     fast_owner: AtomicU64,
+    /// Unlike its address, this is never used again.
+    pub(super) id: u64,
     pub(super) bytes: usize,
     /// The present size, of a buffer that grows.
     length: Option<AtomicUsize>,
@@ -95,9 +97,11 @@ impl Stamp for Arc<Segment> {
 
 impl Tracker {
     pub(crate) fn new(bytes: usize) -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
         let (fast_owner, owner, state) = Default::default();
         Self {
             fast_owner,
+            id: MADE.fetch_add(1, Ordering::Relaxed),
             bytes,
             length: None,
             strict: false,
