@@ -9,7 +9,8 @@ use crate::unchecked;
 /// Queues setting every element of `x` to `value`.
 #[track_caller]
 pub fn fill(stream: &Stream, x: &mut impl MemoryMut<Item = f32>, value: f32) -> Result<()> {
-    let n = x.view().len();
+    let x = x.view_mut();
+    let n = x.len();
     // SAFETY: the kernel writes `n` elements, which is the length of `x`.
     unsafe { unchecked::fill(stream, Launch::linear(n.div_ceil(4)), x, value, n) }
 }
@@ -22,7 +23,8 @@ pub fn axpy(
     x: &impl Memory<Item = f32>,
     y: &mut impl MemoryMut<Item = f32>,
 ) -> Result<()> {
-    let (n, of_y) = (x.view().len(), y.view().len());
+    let (x, y) = (x.view(), y.view_mut());
+    let (n, of_y) = (x.len(), y.len());
     if n != of_y {
         return Err(Error::invalid_argument(format!("x has {n} elements, and y has {of_y}")));
     }
@@ -39,13 +41,14 @@ pub fn sum(
     x: &impl Memory<Item = f32>,
     total: &mut impl MemoryMut<Item = f64>,
 ) -> Result<()> {
-    let (n, totals) = (x.view().len(), total.view().len());
+    let (x, mut total) = (x.view(), total.view_mut());
+    let (n, totals) = (x.len(), total.len());
     if totals != 1 {
         return Err(Error::invalid_argument(format!(
             "the total has {totals} elements, and should have 1"
         )));
     }
-    stream.fill(total, 0.0)?;
+    stream.fill(&mut total, 0.0)?;
     // SAFETY: the kernel reads `n` elements and adds to one, and `linear` makes whole warps.
     unsafe { unchecked::sum(stream, Launch::linear(n.div_ceil(64)), x, n, total) }
 }

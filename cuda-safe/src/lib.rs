@@ -75,7 +75,7 @@ pub use cuda_sys as sys;
 pub use device::{Attribute, ComputeCapability, Device, Limit, MemoryInfo, Uuid, Version};
 pub use error::{Code, Error, ErrorKind, Refused, Result, close, set_drop_hook};
 pub use flag::{Flag, HostFlag, Until, ValueOp, Word};
-pub use graph::{Graph, Node};
+pub use graph::{Graph, GraphPool, Node};
 #[cfg(feature = "dlpack")]
 pub use interop::dlpack;
 #[cfg(unix)]
@@ -95,8 +95,8 @@ pub use kernel::{
 };
 pub use memory::{
     Advice, Alias, Attach, Axes, BFloat16, Bool, Buffer, DevicePtr, Half, Managed, Memory,
-    MemoryMut, Pinned, Pool, PoolUsage, Processor, ReadGuard, Resource, ResourceMut, View, ViewMut,
-    Void, Window, WriteGuard,
+    MemoryMut, Pinned, Pool, PoolUsage, Processor, ReadGuard, Resource, ResourceMut, SharedBuffer,
+    View, ViewMut, Void, Window, WriteGuard,
 };
 #[cfg(feature = "cupti")]
 pub use profiling::cupti;

@@ -45,7 +45,7 @@ impl Params {
             name.push('_');
         }
         let (accepted, passed) = if tracked {
-            (format!("impl ::cuda_safe::Arg<{ty}>"), format!("lower::<{ty}>(&{name}).erase()"))
+            (format!("impl ::cuda_safe::Arg<{ty}>"), format!("lower::<{ty}>(&mut {name}).erase()"))
         } else if ty.starts_with("$root") && ty.ends_with(TENSOR_MAP) {
             (
                 format!("impl ::core::convert::Into<{ty}>"),
@@ -54,7 +54,8 @@ impl Params {
         } else {
             (ty.into(), format!("by_value(&{name})"))
         };
-        self.declared += &format!("    {name}: {accepted},\n");
+        let binding = if tracked { "mut " } else { "" };
+        self.declared += &format!("    {binding}{name}: {accepted},\n");
         self.passed += &format!("            ::cuda_safe::__private::{passed},\n");
     }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::batch_kernel::{BatchCopyKernel, Entry};
 use super::ends::End;
 use super::staging::{Direction, Runs, Transfer};
-use super::{Destination, Source, TO_PLAIN, check_lengths, len_of};
+use super::{Destination, Source, TO_PLAIN, check_lengths};
 use crate::error::Result;
 use crate::memory::{Memory, Region};
 use crate::raw::Handle;
@@ -52,25 +52,27 @@ impl Stream {
         D: Destination<Item = S::Item>,
     {
         let mut pairs: Vec<(S, D)> = pairs.into_iter().collect();
+        let pairs = pairs.iter_mut().map(|(src, dst)| (S::reading(src), dst.writing()));
+        let pairs: Vec<_> = pairs.collect();
         for (index, (src, dst)) in pairs.iter().enumerate() {
-            if let Some(End::Plain(_)) = dst.reading().side().flat() {
+            if let Some(End::Plain(_)) = dst.as_reading().side().flat() {
                 self.check_live(TO_PLAIN)?;
             }
-            check_lengths(src, dst)
+            check_lengths(*src, dst)
                 .map_err(|e| e.with_note(format!("in pair {index} of a batch")))?;
         }
         let (few, mut pieces) = (pairs.len() < FEWEST, Vec::with_capacity(pairs.len()));
-        for (src, dst) in &mut pairs {
-            let bytes = len_of(src) * size_of::<S::Item>();
-            let ends = src.reading().side().flat().zip(dst.reading().side().flat());
+        for (src, dst) in pairs {
+            let bytes = src.len() * size_of::<S::Item>();
+            let ends = src.side().flat().zip(dst.as_reading().side().flat());
             if few
                 || bytes == 0
                 || bytes > LARGEST
                 || !ends.is_some_and(|e| self.can_pack(e.into()))
             {
-                self.copy(src, dst)?;
+                self.copy_ends(src, dst)?;
             } else {
-                let ends = S::reading(src).side().flat().zip(dst.writing().side().flat());
+                let ends = src.side().flat().zip(dst.side().flat());
                 pieces.extend(ends.map(|(src, dst)| Piece { src, dst, bytes }));
             }
         }

@@ -4,7 +4,10 @@ use bytemuck::Pod;
 
 use self::sealed::{Reading, Writing};
 use crate::memory::array::Level;
-use crate::memory::{Buffer, Managed, Pinned, ReadGuard, Region, View, ViewMut, WriteGuard};
+use crate::memory::{
+    Buffer, Managed, Memory, MemoryMut, Pinned, ReadGuard, Region, SharedBuffer, View, ViewMut,
+    WriteGuard,
+};
 use crate::raw::Handle;
 
 /// What [`Stream::copy`](crate::Stream::copy) reads: a slice, array, `Vec` or boxed slice, any
@@ -70,7 +73,24 @@ impl<'a> Side<'a> {
     }
 }
 
+impl<T> Clone for Reading<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Reading<'_, T> {}
+
 impl<'a, T> Reading<'a, T> {
+    #[inline]
+    pub(super) fn len(self) -> usize {
+        match self {
+            Self::Plain(slice) => slice.len(),
+            Self::Tracked(view) => view.len,
+            Self::Array(level) => level.extent().iter().product(),
+        }
+    }
+
     #[inline]
     pub(super) fn side(self) -> Side<'a> {
         match self {
@@ -83,6 +103,15 @@ impl<'a, T> Reading<'a, T> {
 
 impl<'a, T> Writing<'a, T> {
     #[inline]
+    pub(super) fn as_reading(&self) -> Reading<'_, T> {
+        match self {
+            Self::Plain(slice) => Reading::Plain(slice),
+            Self::Tracked(view) => Reading::Tracked(view.0),
+            Self::Array(level) => Reading::Array(*level),
+        }
+    }
+
+    #[inline]
     pub(super) fn side(self) -> Side<'a> {
         match self {
             Self::Plain(slice) => Side::Flat(End::Plain(Handle(slice.as_mut_ptr().cast()))),
@@ -92,8 +121,28 @@ impl<'a, T> Writing<'a, T> {
     }
 }
 
+impl<M: Memory> sealed::Sealed for M {}
+
+impl<M: Memory> Source for M {
+    type Item = M::Item;
+
+    #[inline]
+    fn reading(&self) -> Reading<'_, M::Item> {
+        Reading::Tracked(self.view())
+    }
+}
+
+impl<M: MemoryMut> Destination for M {
+    #[inline]
+    fn writing(&mut self) -> Writing<'_, M::Item> {
+        Writing::Tracked(self.view_mut())
+    }
+}
+
+/// Makes a type a copy's end, or with the short forms makes references to some [`Memory`] one.
+/// References are listed, because an implementation for all of them would overlap those above.
 macro_rules! end {
-    ([$($generics:tt)*] $ty:ty, |$this:ident| $reading:expr $(, $writing:expr)?) => {
+    (@reading [$($generics:tt)*] $ty:ty, |$this:ident| $reading:expr) => {
         impl<T: $crate::Pod, $($generics)*> $crate::copy::sealed::Sealed for $ty {}
 
         impl<T: $crate::Pod, $($generics)*> $crate::Source for $ty {
@@ -105,11 +154,8 @@ macro_rules! end {
                 $reading
             }
         }
-
-        $crate::copy::end!(@writing [$($generics)*] $ty, $this $(, $writing)?);
     };
-    (@writing [$($generics:tt)*] $ty:ty, $this:ident) => {};
-    (@writing [$($generics:tt)*] $ty:ty, $this:ident, $writing:expr) => {
+    (@writing [$($generics:tt)*] $ty:ty, |$this:ident| $writing:expr) => {
         impl<T: $crate::Pod, $($generics)*> $crate::Destination for $ty {
             #[inline]
             fn writing(&mut self) -> $crate::copy::sealed::Writing<'_, T> {
@@ -118,19 +164,31 @@ macro_rules! end {
             }
         }
     };
-    // The short forms, for `MemoryMut` and for `Memory`.
+    (@shared $generics:tt $ty:ty) => {
+        $crate::copy::end!(@reading $generics &$ty, |to| <$ty as $crate::Source>::reading(to));
+        $crate::copy::end!(@reading $generics &&$ty, |to| <$ty as $crate::Source>::reading(to));
+        $crate::copy::end!(@reading $generics &mut $ty, |to| <$ty as $crate::Source>::reading(to));
+        $crate::copy::end!(@reading $generics &mut &mut $ty, |to| <$ty as $crate::Source>::reading(to));
+    };
+    (@exclusive $generics:tt $ty:ty) => {
+        $crate::copy::end!(@writing $generics &mut $ty, |to| <$ty as $crate::Destination>::writing(to));
+        $crate::copy::end!(@writing $generics &mut &mut $ty, |to| <$ty as $crate::Destination>::writing(to));
+    };
+    ([$($generics:tt)*] $ty:ty, |$this:ident| $reading:expr) => {
+        $crate::copy::end!(@reading [$($generics)*] $ty, |$this| $reading);
+        $crate::copy::end!(@shared [$($generics)*] $ty);
+    };
+    ([$($generics:tt)*] $ty:ty, |$this:ident| $reading:expr, $writing:expr) => {
+        $crate::copy::end!([$($generics)*] $ty, |$this| $reading);
+        $crate::copy::end!(@writing [$($generics)*] $ty, |$this| $writing);
+        $crate::copy::end!(@exclusive [$($generics)*] $ty);
+    };
     (mut $ty:ty) => {
-        $crate::copy::end!(
-            [] $ty,
-            |memory| $crate::copy::sealed::Reading::Tracked($crate::Memory::view(memory)),
-            $crate::copy::sealed::Writing::Tracked($crate::MemoryMut::view_mut(memory))
-        );
+        $crate::copy::end!(@shared [] $ty);
+        $crate::copy::end!(@exclusive [] $ty);
     };
     ($ty:ty) => {
-        $crate::copy::end!(
-            [] $ty,
-            |memory| $crate::copy::sealed::Reading::Tracked($crate::Memory::view(memory))
-        );
+        $crate::copy::end!(@shared [] $ty);
     };
 }
 
@@ -142,10 +200,9 @@ end!([] Vec<T>, |s| Reading::Plain(s), Writing::Plain(s));
 end!([] Box<[T]>, |s| Reading::Plain(s), Writing::Plain(s));
 end!([] ReadGuard<'_, T>, |s| Reading::Plain(s));
 end!([] WriteGuard<'_, T>, |s| Reading::Plain(s), Writing::Plain(s));
-end!([S: Source<Item = T> + ?Sized] &S, |r| S::reading(r));
-end!([D: Destination<Item = T> + ?Sized] &mut D, |r| D::reading(r), D::writing(r));
 end!(mut Buffer<T>);
 end!(mut Pinned<T>);
 end!(mut Managed<T>);
 end!(mut ViewMut<'_, T>);
 end!(View<'_, T>);
+end!(SharedBuffer<T>);

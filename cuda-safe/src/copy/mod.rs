@@ -60,8 +60,14 @@ impl Stream {
         S: Source + ?Sized,
         D: Destination<Item = S::Item> + ?Sized,
     {
-        check_lengths(src, dst)?;
-        match (src.reading(), dst.writing()) {
+        self.copy_ends(src.reading(), dst.writing())
+    }
+
+    #[inline]
+    #[track_caller]
+    fn copy_ends<T: Pod>(&self, src: Reading<'_, T>, dst: Writing<'_, T>) -> Result<()> {
+        check_lengths(src, &dst)?;
+        match (src, dst) {
             (Reading::Tracked(src), Writing::Tracked(dst)) => {
                 self.copy_tracked(src.region, dst.0.region)
             }
@@ -79,7 +85,7 @@ impl Stream {
             }
             // SAFETY: both are borrowed, the second exclusively, and they have one length.
             (src, dst) => unsafe {
-                self.copy_whole_array([src.side(), dst.side()], size_of::<S::Item>())
+                self.copy_whole_array([src.side(), dst.side()], size_of::<T>())
             },
         }
     }
@@ -87,21 +93,27 @@ impl Stream {
     /// Allocates a device buffer and [copies](Self::copy) `src` into it.
     #[track_caller]
     pub fn upload<S: Source + ?Sized>(&self, src: &S) -> Result<Buffer<S::Item>> {
+        let src = src.reading();
+        // Code that does not know of the capture may keep the buffer, and use it before any replay.
+        let at_once =
+            matches!(src, Reading::Plain(_)) && self.recording().is_none() && self.is_capturing();
         // SAFETY: the buffer is handed out only if the copy has covered all of it.
-        unsafe { self.uninit(len_of(src))? }.initialise(|buffer| {
-            // Code that does not know of the capture may keep the buffer, and use it before any replay.
-            let unaware = self.recording().is_none() && self.is_capturing();
-            if unaware && matches!(src.reading(), Reading::Plain(_)) {
-                outside_capture(|| self.copy(src, buffer))?;
+        let new = || unsafe { self.uninit(src.len()) };
+        let caller = std::panic::Location::caller();
+        let buffer = if at_once { outside_capture(new) } else { new() };
+        buffer.map_err(|error| error.at(caller))?.initialise(|buffer| {
+            if at_once {
+                outside_capture(|| self.copy_ends(src, buffer.writing()))?;
             }
-            self.copy(src, buffer)
+            self.copy_ends(src, buffer.writing())
         })
     }
 
     /// [Copies](Self::copy) `src` into a new `Vec`, and so waits for the work that writes it.
     #[track_caller]
     pub fn download<S: Source + ?Sized>(&self, src: &S) -> Result<Vec<S::Item>> {
-        let (len, element) = (len_of(src), size_of::<S::Item>());
+        let src = src.reading();
+        let (len, element) = (src.len(), size_of::<S::Item>());
         let mut vec = Vec::<S::Item>::new();
         if vec.try_reserve_exact(len).is_err() {
             return Err(Error::out_of_host_memory(len * element));
@@ -109,7 +121,7 @@ impl Stream {
         let start = vec.as_mut_ptr();
         // SAFETY: the capacity is at least that many elements, and nothing else refers to it.
         unsafe {
-            match src.reading() {
+            match src {
                 Reading::Tracked(src) => {
                     self.copy_out(
                         src.region,
@@ -194,21 +206,12 @@ impl Stream {
 
 #[inline]
 #[track_caller]
-fn check_lengths<S: Source + ?Sized, D: Source + ?Sized>(src: &S, dst: &D) -> Result<()> {
-    let (src_len, dst_len) = (len_of(src), len_of(dst));
+fn check_lengths<T>(src: Reading<'_, T>, dst: &Writing<'_, T>) -> Result<()> {
+    let (src_len, dst_len) = (src.len(), dst.as_reading().len());
     if src_len == dst_len {
         return Ok(());
     }
     Err(Error::invalid(format!("cannot copy {src_len} elements into {dst_len}")))
-}
-
-#[inline]
-fn len_of<S: Source + ?Sized>(source: &S) -> usize {
-    match source.reading() {
-        Reading::Plain(slice) => slice.len(),
-        Reading::Tracked(view) => view.len(),
-        Reading::Array(level) => level.extent().iter().product(),
-    }
 }
 
 fn bytes<T: Pod>(elements: &[T]) -> &[u8] {

@@ -1,10 +1,10 @@
 //! Copies from device memory to device memory.
 #![allow(unsafe_code)]
 
-use super::{check_lengths, staging};
+use super::{Reading, Writing, check_lengths, staging};
 use crate::context::Context;
 use crate::error::{Error, Result};
-use crate::memory::{Memory, MemoryMut, Region};
+use crate::memory::{Memory, MemoryMut, Region, ViewMut};
 use crate::raw::driver;
 use crate::stream::Stream;
 use crate::track::Access;
@@ -46,7 +46,7 @@ impl Stream {
         D: MemoryMut<Item = S::Item>,
     {
         let (src, dst) = (src.view(), dst.view_mut());
-        check_lengths(&src, &dst)?;
+        check_lengths(Reading::Tracked(src), &Writing::Tracked(ViewMut(dst.0)))?;
         let (src, dst) = (src.region, dst.0.region);
         if src.is_pinned() || dst.is_pinned() {
             return Err(Error::invalid("only a copy within device memory has a route to choose"));

@@ -11,7 +11,7 @@ use cuda_sys::driver::{
 use super::ends::{End, Side};
 use super::route::from_any_context;
 use super::staging::{Direction, Runs, Transfer};
-use super::{Destination, Source, TO_PLAIN, len_of};
+use super::{Destination, Source, TO_PLAIN};
 use crate::error::{Error, ErrorKind, Result};
 use crate::memory::{Memory, Region, Window};
 use crate::raw::{Handle, driver};
@@ -42,8 +42,9 @@ impl Stream {
             let (from, to) = (from.extent(), to.extent());
             return Err(Error::invalid(format!("cannot copy a window of {from:?} into {to:?}")));
         }
-        for (name, window, len) in [("source", from, len_of(src)), ("destination", to, len_of(dst))]
-        {
+        let (src, dst) = (src.reading(), dst.writing());
+        let dst_len = dst.as_reading().len();
+        for (name, window, len) in [("source", from, src.len()), ("destination", to, dst_len)] {
             let end = window.span().end;
             if end > len {
                 return Err(Error::refused(
@@ -56,7 +57,7 @@ impl Stream {
         if from.count() == 0 || element == 0 {
             return Ok(());
         }
-        let ends = match [src.reading().side(), dst.writing().side()] {
+        let ends = match [src.side(), dst.side()] {
             [Side::Flat(src), Side::Flat(dst)] => [src, dst],
             // SAFETY: both are borrowed, the second exclusively, and each holds its window.
             sides => return unsafe { self.copy_with_array(sides, [from, to], element) },

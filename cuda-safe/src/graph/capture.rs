@@ -11,6 +11,7 @@ use super::Graph;
 use super::raw_graph::RawGraph;
 use crate::context::Context;
 use crate::error::{Error, ErrorKind, Result, report};
+use crate::memory::Temporaries;
 use crate::quirks::GraphLaunchLock;
 use crate::raw::{Ownership, back_off, check_may_call};
 use crate::stream::{CaptureFrame, Lifetime, Stream, StreamOptions, inside_capture};
@@ -60,11 +61,20 @@ impl Stream {
     #[doc(alias("cuStreamBeginCapture", "cudaStreamBeginCapture", "hipStreamBeginCapture"))]
     #[track_caller]
     pub fn capture<R>(&self, f: impl FnOnce(&Self) -> Result<R>) -> Result<(Graph, R)> {
+        self.try_capture(f)
+    }
+
+    /// As [`capture`](Self::capture), for a closure that returns an error type of your own.
+    #[track_caller]
+    pub fn try_capture<R, E: From<Error>>(
+        &self,
+        f: impl FnOnce(&Self) -> Result<R, E>,
+    ) -> Result<(Graph, R), E> {
         self.check_live("another capture of the same stream")?;
         let (ctx, raw) = (self.context(), self.as_raw());
-        if raw == CU_STREAM_LEGACY {
-            let text = "the default stream cannot be captured; use one from `new_stream`";
-            return Err(Error::refused(ErrorKind::Capture, text));
+        if raw == CU_STREAM_LEGACY || self.queue().is_per_thread() {
+            let text = "a default stream cannot be captured; use one from `new_stream`";
+            return Err(Error::refused(ErrorKind::Capture, text).into());
         }
         let _detour = ctx.scope(|| Detour::new(self))?;
         let origin = Capture::open(ctx, (raw, Ownership::borrowed(self.clone())));
@@ -100,7 +110,8 @@ impl Context {
     /// Launchers and copies work as on any stream, and [`Stream::fork`] adds parallel branches.
     /// What you promise for an `unsafe` launch must hold at every replay.
     ///
-    /// - A buffer made inside is an ordinary one, which holds zeros until the first replay.
+    /// - A buffer made inside holds zeros until the first replay, and each replay makes it anew. If it
+    ///   is dropped inside, later buffers of the capture reuse its memory.
     /// - An upload from a plain slice takes a snapshot. For inputs that change, use a buffer.
     /// - A download to a plain slice, a wait, a callback, a future and a flag are errors. So is a
     ///   [guard](crate::Pinned::read) that would have to wait for recorded work.
@@ -115,6 +126,15 @@ impl Context {
     #[doc(alias("cuStreamEndCapture", "cudaStreamEndCapture", "hipStreamEndCapture"))]
     #[track_caller]
     pub fn capture<R>(&self, f: impl FnOnce(&Stream) -> Result<R>) -> Result<(Graph, R)> {
+        self.try_capture(f)
+    }
+
+    /// As [`capture`](Self::capture), for a closure that returns an error type of your own.
+    #[track_caller]
+    pub fn try_capture<R, E: From<Error>>(
+        &self,
+        f: impl FnOnce(&Stream) -> Result<R, E>,
+    ) -> Result<(Graph, R), E> {
         Graph::capture(self.private_frame()?, f)
     }
 
@@ -128,7 +148,10 @@ impl Context {
 
 impl Graph {
     #[track_caller]
-    fn capture<R>(frame: CaptureFrame, f: impl FnOnce(&Stream) -> Result<R>) -> Result<(Self, R)> {
+    fn capture<R, E: From<Error>>(
+        frame: CaptureFrame,
+        f: impl FnOnce(&Stream) -> Result<R, E>,
+    ) -> Result<(Self, R), E> {
         match record(frame, false, f)? {
             (Work::Graph(graph), resources, result) => Ok((Self::wrap(graph, resources), result)),
             (Work::Node(_), ..) => unreachable!("the driver was capturing from the start"),
@@ -145,11 +168,11 @@ pub(super) enum Work {
 /// Runs `f` in a capture, and ends that however `f` does. With `as_node`, a lone launch or fill comes
 /// back as its description, and the driver never captures.
 #[track_caller]
-pub(super) fn record<R>(
+pub(super) fn record<R, E: From<Error>>(
     frame: CaptureFrame,
     as_node: bool,
-    f: impl FnOnce(&Stream) -> Result<R>,
-) -> Result<(Work, ResourceSet, R)> {
+    f: impl FnOnce(&Stream) -> Result<R, E>,
+) -> Result<(Work, ResourceSet, R), E> {
     let (origin, caller) = (frame.origin.clone(), Location::caller());
     let capture = Capture::of(&origin);
     let outcome = catch_unwind(AssertUnwindSafe(|| {
@@ -164,6 +187,7 @@ pub(super) fn record<R>(
             Ok((Work::Graph(RawGraph::wrap(origin.context(), raw, Ownership::owned())?), resources))
         }
     });
+    Temporaries::of(&origin).end();
     let result = outcome.unwrap_or_else(|panic| resume_unwind(panic))?;
     let (work, resources) = recorded.map_err(|error| error.at(caller))?;
     Ok((work, resources, result))

@@ -5,6 +5,7 @@ mod capture;
 mod dependencies;
 mod executable;
 mod nodes;
+mod pool;
 mod raw_graph;
 
 use std::ffi::CString;
@@ -19,9 +20,11 @@ use self::dependencies::Dependencies;
 use self::executable::{Executable, is_refusal};
 pub use self::nodes::Node;
 use self::nodes::Step;
+pub use self::pool::GraphPool;
 use self::raw_graph::RawGraph;
 use crate::context::Context;
 use crate::error::{Error, ErrorKind, Refused, Result};
+use crate::memory::Temporaries;
 use crate::quirks::GraphLaunchLock;
 use crate::raw::{Mutex, Ownership, compat, driver, lock, rank};
 use crate::stream::{Blocker, LockedQueue, Stream};
@@ -237,6 +240,7 @@ impl Stream {
             let (mut state, resources) = (lock(&graph.state), graph.resources());
             if let Some(recorder) = self.recorder() {
                 state.check()?;
+                Temporaries::of(&recorder).check_child(resources)?;
                 // SAFETY: the graph is locked, and the capture keeps all that it uses.
                 let add = &mut |raw| unsafe { compat::capture_child(raw, graph.as_raw()) };
                 return Capture::of(&recorder).record_child(&recorder, resources, add);

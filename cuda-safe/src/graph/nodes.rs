@@ -42,7 +42,12 @@ enum StepKind {
 
 impl Step {
     pub(super) fn first(resources: ResourceSet) -> Self {
-        Self { nodes: SmallVec::new(), kind: StepKind::Other, after: FxHashSet::default(), resources }
+        Self {
+            nodes: SmallVec::new(),
+            kind: StepKind::Other,
+            after: FxHashSet::default(),
+            resources,
+        }
     }
 }
 

@@ -1,11 +1,14 @@
 //! Ordering work that another library queues.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::ptr;
 
+use bytemuck::Pod;
 use cuda_sys::driver::CUstream;
+use smallvec::SmallVec;
 
 use crate::error::Result;
-use crate::memory::{Memory, MemoryMut, Resource, ResourceMut, access};
+use crate::memory::{Memory, MemoryMut, Resource, ResourceMut, View, ViewMut, access, access_mut};
 use crate::stream::Stream;
 use crate::track::Access;
 
@@ -14,7 +17,7 @@ use crate::track::Access;
 #[must_use = "nothing happens until `run`"]
 pub struct Foreign<'a> {
     stream: &'a Stream,
-    accesses: Vec<Access<'a>>,
+    accesses: SmallVec<[Access<'a>; 4]>,
 }
 
 impl Stream {
@@ -35,7 +38,7 @@ impl Stream {
     /// # Ok::<(), cuda_safe::Error>(())
     /// ```
     pub fn foreign(&self) -> Foreign<'_> {
-        Foreign { stream: self, accesses: Vec::new() }
+        Foreign { stream: self, accesses: SmallVec::new() }
     }
 }
 
@@ -48,7 +51,7 @@ impl<'a> Foreign<'a> {
 
     /// Says that the work writes `memory`, and perhaps reads it.
     pub fn writes(mut self, memory: &'a mut impl ResourceMut) -> Self {
-        self.accesses.extend(access(memory, true));
+        self.accesses.extend(access_mut(memory));
         self
     }
 
@@ -86,7 +89,8 @@ impl<'a> Foreign<'a> {
     }
 }
 
-/// What [`Foreign::run_on`] takes: `&memory`, `&mut memory`, or a tuple of up to twelve operands.
+/// What [`Foreign::run_on`] takes: `&memory`, `&mut memory`, a view, an `Option` of one of those, or
+/// a tuple of up to twelve operands. `None` gives a null pointer.
 pub trait Operands: sealed::Sealed {
     /// `*const T`, `*mut T`, or a tuple of the same shape.
     type Pointers;
@@ -101,33 +105,45 @@ mod sealed {
     pub trait Sealed {}
 }
 
-impl<M: Memory> sealed::Sealed for &M {}
+macro_rules! operands {
+    ($([$($generics:tt)*] $ty:ty as *$mutability:tt, |$this:ident| $view:expr, write: $write:expr;)*) => {$(
+        impl<T: Pod, $($generics)*> sealed::Sealed for $ty {}
 
-impl<M: Memory> Operands for &M {
-    type Pointers = *const M::Item;
+        impl<T: Pod, $($generics)*> Operands for $ty {
+            type Pointers = *$mutability T;
 
-    fn declare<'a>(self, work: &mut Foreign<'a>) -> Self::Pointers
-    where
-        Self: 'a,
-    {
-        work.accesses.extend(access(self, false));
-        self.view().device_ptr().as_ptr()
-    }
+            #[inline]
+            fn declare<'a>(self, work: &mut Foreign<'a>) -> Self::Pointers
+            where
+                Self: 'a,
+            {
+                let $this = self;
+                let view: View<'a, T> = $view;
+                work.accesses.extend(view.region.access($write));
+                view.device_ptr().as_ptr()
+            }
+        }
+
+        impl<T: Pod, $($generics)*> sealed::Sealed for Option<$ty> {}
+
+        impl<T: Pod, $($generics)*> Operands for Option<$ty> {
+            type Pointers = *$mutability T;
+
+            fn declare<'a>(self, work: &mut Foreign<'a>) -> Self::Pointers
+            where
+                Self: 'a,
+            {
+                self.map_or(ptr::null_mut::<T>() as _, |operand| operand.declare(work))
+            }
+        }
+    )*};
 }
 
-impl<M: MemoryMut> sealed::Sealed for &mut M {}
-
-impl<M: MemoryMut> Operands for &mut M {
-    type Pointers = *mut M::Item;
-
-    fn declare<'a>(self, work: &mut Foreign<'a>) -> Self::Pointers
-    where
-        Self: 'a,
-    {
-        let memory: &'a M = self;
-        work.accesses.extend(access(memory, true));
-        memory.view().device_ptr().as_ptr()
-    }
+operands! {
+    [M: Memory<Item = T>] &M as *const, |memory| M::view(memory), write: false;
+    [M: MemoryMut<Item = T>] &mut M as *mut, |memory| M::view_mut(memory).0, write: true;
+    [] View<'_, T> as *const, |view| view, write: false;
+    [] ViewMut<'_, T> as *mut, |view| view.0, write: true;
 }
 
 macro_rules! tuples {

@@ -99,7 +99,7 @@ pub(crate) mod sealed {
     use crate::track::Access;
 
     pub trait Lower<P> {
-        fn lower(&self) -> Lowered<'_, P>;
+        fn lower(&mut self) -> Lowered<'_, P>;
     }
 
     pub trait Sizes {
@@ -112,7 +112,7 @@ pub(crate) mod sealed {
         /// As for [`Kernel::launch`].
         #[track_caller]
         unsafe fn start(
-            &self,
+            &mut self,
             kernel: &Kernel<P>,
             stream: &Stream,
             launch: &LaunchWith<'_>,
@@ -155,7 +155,7 @@ pub fn by_value<P>(value: &P) -> RawArg<'_> {
 
 /// Converts an argument for a parameter of type `P`.
 #[inline]
-pub fn lower<P>(arg: &impl Arg<P>) -> Lowered<'_, P> {
+pub fn lower<P>(arg: &mut impl Arg<P>) -> Lowered<'_, P> {
     arg.lower()
 }
 
@@ -163,7 +163,7 @@ impl<P: Param> Arg<P> for P {}
 
 impl<P: Param> sealed::Lower<P> for P {
     #[inline]
-    fn lower(&self) -> Lowered<'_, P> {
+    fn lower(&mut self) -> Lowered<'_, P> {
         Lowered { value: *self, access: None }
     }
 }
@@ -179,7 +179,7 @@ macro_rules! memory_args {
 
         impl<T: Pod, $($generics)*> sealed::Lower<$param> for $ty {
             #[inline]
-            fn lower(&self) -> Lowered<'_, $param> {
+            fn lower(&mut self) -> Lowered<'_, $param> {
                 let $this = self;
                 let view: View<'_, T> = $view;
                 Lowered { value: view.device_ptr().cast().as_ptr(), access: view.region.access($write) }
@@ -189,9 +189,9 @@ macro_rules! memory_args {
 }
 
 memory_args! {
-    [M: Memory<Item = T>] &M as *const, |memory| memory.view(), write: false;
-    [M: Memory<Item = T>] &mut M as *const, |memory| memory.view(), write: false;
-    [M: MemoryMut<Item = T>] &mut M as *mut, |memory| memory.view(), write: true;
+    [M: Memory<Item = T>] &M as *const, |memory| M::view(memory), write: false;
+    [M: Memory<Item = T>] &mut M as *const, |memory| M::view(memory), write: false;
+    [M: MemoryMut<Item = T>] &mut M as *mut, |memory| M::view_mut(memory).0, write: true;
     [] View<'_, T> as *const, |view| *view, write: false;
     [] ViewMut<'_, T> as *const, |view| view.0, write: false;
     [] ViewMut<'_, T> as *mut, |view| view.0, write: true;
@@ -205,7 +205,7 @@ macro_rules! nullable_args {
 
         impl<T> sealed::Lower<$param> for DevicePtr<T> {
             #[inline]
-            fn lower(&self) -> Lowered<'_, $param> {
+            fn lower(&mut self) -> Lowered<'_, $param> {
                 Lowered { value: self.as_ptr(), access: None }
             }
         }
@@ -214,7 +214,7 @@ macro_rules! nullable_args {
 
         impl<T> sealed::Lower<$param> for Null {
             #[inline]
-            fn lower(&self) -> Lowered<'_, $param> {
+            fn lower(&mut self) -> Lowered<'_, $param> {
                 Lowered { value: ptr::null_mut::<T>() as _, access: None }
             }
         }
@@ -223,8 +223,8 @@ macro_rules! nullable_args {
 
         impl<T, A: Arg<$param>> sealed::Lower<$param> for Option<A> {
             #[inline]
-            fn lower(&self) -> Lowered<'_, $param> {
-                self.as_ref().map_or(Lowered { value: ptr::null_mut::<T>() as _, access: None }, A::lower)
+            fn lower(&mut self) -> Lowered<'_, $param> {
+                self.as_mut().map_or(Lowered { value: ptr::null_mut::<T>() as _, access: None }, A::lower)
             }
         }
     )*};
@@ -245,7 +245,7 @@ macro_rules! tuples {
         impl<$($param, $arg: Arg<$param>),*> sealed::Start<($($param,)*)> for ($($arg,)*) {
             #[inline]
             unsafe fn start(
-                &self,
+                &mut self,
                 kernel: &Kernel<($($param,)*)>,
                 stream: &Stream,
                 launch: &LaunchWith<'_>,

@@ -3,7 +3,7 @@
 use cuda_sys::driver::*;
 
 use crate::error::{Error, Result};
-use crate::memory::{Axes, Resource, ResourceMut, access, axes_of};
+use crate::memory::{Axes, Resource, ResourceMut, access, access_mut, axes_of};
 use crate::track::{Access, Length};
 
 const LINEAR_BLOCK: u32 = 256;
@@ -147,6 +147,12 @@ impl Launch {
         Self { grid: [blocks(0), blocks(1), blocks(2)], ..empty }
     }
 
+    /// As [`new`](Self::new), for a grid whose size is in `usize`: `Launch::blocks([rows], 128)`.
+    #[inline]
+    pub fn blocks(grid: impl Axes, block: impl Into<Dim3>) -> Self {
+        Self { grid: axes_of(grid).0.map(|blocks| blocks as u64), ..Self::new(0, block) }
+    }
+
     /// Gives each block this much dynamic shared memory, up to all that the GPU has. Past 48 KiB
     /// the kernel needs permission, which the first such launch gives it.
     #[must_use]
@@ -231,7 +237,7 @@ impl<'a> LaunchWith<'a> {
     /// As [`Launch::writes`].
     #[must_use]
     pub fn writes(mut self, memory: &'a mut impl ResourceMut) -> Self {
-        self.accesses.extend(access(memory, true).map(following_length));
+        self.accesses.extend(access_mut(memory).map(following_length));
         self
     }
 }

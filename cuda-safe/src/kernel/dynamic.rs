@@ -22,7 +22,7 @@ pub struct ArgList<'a>(Vec<Box<dyn Entry + 'a>>);
 
 trait Entry {
     /// Its size, and what the kernel receives.
-    fn lowered(&self) -> (usize, Box<dyn Erased + '_>);
+    fn lowered(&mut self) -> (usize, Box<dyn Erased + '_>);
 }
 
 trait Erased {
@@ -30,8 +30,8 @@ trait Erased {
 }
 
 impl<P, A: Arg<P>> Entry for (A, std::marker::PhantomData<P>) {
-    fn lowered(&self) -> (usize, Box<dyn Erased + '_>) {
-        (size_of::<P>(), Box::new(lower(&self.0)))
+    fn lowered(&mut self) -> (usize, Box<dyn Erased + '_>) {
+        (size_of::<P>(), Box::new(lower(&mut self.0)))
     }
 }
 
@@ -70,13 +70,13 @@ impl Args<Dynamic> for ArgList<'_> {}
 
 impl Start<Dynamic> for ArgList<'_> {
     unsafe fn start(
-        &self,
+        &mut self,
         kernel: &Kernel<Dynamic>,
         stream: &Stream,
         launch: &LaunchWith<'_>,
     ) -> Result<()> {
         let (sizes, lowered): (Vec<usize>, Vec<_>) =
-            self.0.iter().map(|entry| entry.lowered()).unzip();
+            self.0.iter_mut().map(|entry| entry.lowered()).unzip();
         kernel.check_sizes(&sizes)?;
         let mut values: Vec<*mut c_void> = lowered.iter().map(|arg| arg.raw().value).collect();
         let accesses = launch

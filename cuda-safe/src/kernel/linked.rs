@@ -146,10 +146,10 @@ impl LinkedFile {
     ) -> Result<Variable<T>> {
         let stream = ctx.new_stream()?;
         let (mut found, one) = (stream.zeros::<u64>(1)?, Launch::new(1, 1).into());
-        let (out, finder) = (&mut found, self.kernel(finder, ""));
+        let (mut out, finder) = (&mut found, self.kernel(finder, ""));
         // SAFETY: the caller's promise.
         outside_capture(|| unsafe {
-            finder.launch(&stream, &one, [lower::<*mut u64>(&out).erase()])
+            finder.launch(&stream, &one, [lower::<*mut u64>(&mut out).erase()])
         })?;
         Ok(Variable::new(ctx, stream.download(&found)?[0], len, self.variables.key()))
     }

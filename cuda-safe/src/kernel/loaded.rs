@@ -126,7 +126,7 @@ impl<P> Kernel<P> {
         &self,
         stream: &Stream,
         launch: impl Into<LaunchWith<'a>>,
-        args: impl Args<P>,
+        mut args: impl Args<P>,
     ) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { args.start(self, stream, &launch.into()) }

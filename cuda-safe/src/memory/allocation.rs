@@ -3,8 +3,9 @@
 
 use std::any::Any;
 use std::ffi::c_void;
-use std::ptr;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::{mem, ptr};
 
 use cuda_sys::driver::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUdeviceptr};
 
@@ -13,13 +14,14 @@ use super::pools::RawPool;
 use super::registered::Holder;
 use crate::context::Context;
 use crate::error::{Error, ErrorKind, Result, close, report};
-use crate::raw::{Ownership, driver, is_forked_child};
-use crate::stream::{LockedQueue, Stream};
+use crate::raw::{Mutex, Ownership, driver, is_forked_child, lock, rank};
+use crate::stream::{LockedQueue, Stream, outside_capture};
 use crate::track::{Protections, Tracked, Tracker};
 
 pub(crate) struct Allocation {
-    /// As devices see it. Zero if there are no bytes.
-    pub(super) address: CUdeviceptr,
+    /// As devices see it. Zero if there are no bytes. It changes only when a graph's output is moved
+    /// out of a pool of temporaries.
+    pub(super) address: AtomicU64,
     /// As the host sees it. It differs only for registered memory, on some systems.
     pub(super) host: usize,
     /// How far `address` lies past what the driver gave, for an element with a large alignment.
@@ -34,13 +36,18 @@ pub(crate) struct Allocation {
 }
 
 /// The alignment that the driver promises for every allocation.
-const DRIVER_ALIGNMENT: usize = 256;
+pub(super) const DRIVER_ALIGNMENT: usize = 256;
 
 pub(crate) enum Kind {
     /// From a pool, which it keeps alive, on this stream.
     Pooled {
         home: Stream,
         _pool: Arc<RawPool>,
+    },
+    /// A buffer that a capture made in part of `block`. Its uses are handed to that on `home`.
+    Temporary {
+        home: Stream,
+        block: Mutex<rank::List, Arc<Allocation>>,
     },
     /// Device memory that `give_back` takes, on a stream that follows all of its uses.
     Recycled {
@@ -172,7 +179,7 @@ impl Allocation {
         ownership: Ownership,
     ) -> Self {
         let (host, tracker) = (address as usize, Tracker::new(bytes));
-        let (ctx, before_free) = (ctx.clone(), OnceLock::new());
+        let (address, ctx, before_free) = (address.into(), ctx.clone(), OnceLock::new());
         Self { address, host, bytes, kind, tracker, padding: 0, ownership, ctx, before_free }
     }
 
@@ -211,6 +218,11 @@ impl Allocation {
     }
 
     #[inline]
+    pub(super) fn address(&self) -> CUdeviceptr {
+        self.address.load(Ordering::Relaxed)
+    }
+
+    #[inline]
     pub(crate) fn whole(&self) -> Region<'_> {
         Region { allocation: self, offset: 0, bytes: self.bytes, open_ended: false }
     }
@@ -232,7 +244,16 @@ impl Allocation {
                 "a texture or a graph still uses the memory, and will free it",
             ));
         };
-        let address = alone.address;
+        if let Kind::Temporary { block, .. } = &alone.kind {
+            let block = Arc::clone(&lock(block));
+            if block.bytes != alone.bytes {
+                return Err(Error::invalid(
+                    "the buffer is a part of the memory of a graph's temporaries; copy it first",
+                ));
+            }
+            return close(alone).and_then(|()| block.release());
+        }
+        let address = alone.address();
         alone.ownership.disown();
         close(alone).map(|()| address)
     }
@@ -252,7 +273,7 @@ impl Tracked for Allocation {
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        let address = self.address - self.padding as u64;
+        let address = self.address() - self.padding as u64;
         drop(self.before_free.take());
         if is_forked_child() {
             return self.ownership.leak();
@@ -266,6 +287,12 @@ impl Drop for Allocation {
             let free =
                 |queue: &LockedQueue<'_>| unsafe { driver!(cuMemFreeAsync(address, queue.raw())) };
             return report(self.ctx.scope(|| self.tracker.free_after_uses(home, free)));
+        }
+        if let Kind::Temporary { home, block } = &self.kind {
+            let block = Arc::clone(&lock(block));
+            let hand_over = |tracker: &Tracker| home.take_over(&tracker.everything());
+            let done = outside_capture(|| hand_over(&self.tracker).and(hand_over(&block.tracker)));
+            return report(done.inspect_err(|_| mem::forget(block)));
         }
         if let Kind::Recycled { home, give_back } = &self.kind {
             let free = |queue: &LockedQueue<'_>| give_back(&self.ctx, queue, address);

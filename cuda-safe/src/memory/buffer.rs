@@ -7,7 +7,8 @@ use std::sync::Arc;
 use bytemuck::Pod;
 use cuda_sys::driver::CUdeviceptr;
 
-use super::allocation::{Allocation, Kind};
+use super::Temporaries;
+use super::allocation::{Allocation, DRIVER_ALIGNMENT, Kind, bytes_of};
 use super::owner::owner;
 use super::pools::RawPool;
 use crate::error::{Refused, Result};
@@ -42,7 +43,9 @@ impl Stream {
     ///
     /// # Safety
     ///
-    /// No element may be read, by a kernel or by a copy, before it has been written.
+    /// No element may be read, by a kernel or by a copy, before it has been written. A buffer that is
+    /// made in a capture is unwritten again at each replay, so make one that must keep its contents
+    /// [outside](outside_capture) the capture.
     #[track_caller]
     pub unsafe fn uninit<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         Buffer::allocate(self, None, len)
@@ -57,12 +60,17 @@ impl<T: Pod> Buffer<T> {
         pool: Option<&Arc<RawPool>>,
         len: usize,
     ) -> Result<Self> {
-        if let Some(recorder) = stream.recorder() {
-            // What is to initialise it is only recorded, and it can be read before any replay.
-            let live = Capture::of(&recorder).live_stream()?;
-            return outside_capture(|| Self::allocate(live, pool, len)?.zeroed(live));
+        let Some(recorder) = stream.recorder() else {
+            return Ok(Self::wrap(Allocation::device::<T>(stream, pool, len)?, len));
+        };
+        let bytes = bytes_of::<T>(len)?;
+        if pool.is_none() && bytes > 0 && align_of::<T>() <= DRIVER_ALIGNMENT {
+            let allocation = Temporaries::of(&recorder).allocate(&recorder, bytes)?;
+            return Ok(Self { allocation, len, element: PhantomData });
         }
-        Ok(Self::wrap(Allocation::device::<T>(stream, pool, len)?, len))
+        // What is to initialise it is only recorded, and it can be read before any replay.
+        let live = Capture::of(&recorder).live_stream()?;
+        outside_capture(|| Self::allocate(live, pool, len)?.zeroed(live))
     }
 
     /// Queues clearing a new buffer.

@@ -17,7 +17,9 @@ mod region;
 mod registered;
 pub(crate) mod resource;
 mod scalars;
+mod shared;
 mod slicing;
+mod temporaries;
 mod view;
 mod window;
 
@@ -31,14 +33,15 @@ pub use pointer::DevicePtr;
 pub use pool::{Pool, PoolUsage};
 pub(crate) use pools::Pools;
 pub(crate) use region::Region;
-pub(crate) use resource::access;
 pub use resource::{Resource, ResourceMut};
+pub(crate) use resource::{access, access_mut};
 pub use scalars::{BFloat16, Bool, Half, Void};
+pub use shared::SharedBuffer;
 #[cfg(feature = "offload")]
 pub(crate) use slicing::checked_range;
 pub(crate) use slicing::{exclusive_methods, shared_methods};
+pub(crate) use temporaries::{SharedBlocks, Temporaries};
 pub(crate) use view::memory;
-pub(crate) use view::sealed::Sealed;
 pub use view::{Alias, Memory, MemoryMut, View, ViewMut};
 pub(crate) use window::axes_of;
 pub use window::{Axes, Window};

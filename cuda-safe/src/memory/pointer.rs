@@ -44,6 +44,12 @@ impl<T> DevicePtr<T> {
     pub const fn cast<U>(self) -> DevicePtr<U> {
         DevicePtr::from_raw(self.0)
     }
+
+    /// Returns the address that is `count` elements further on. Nothing checks that it is in bounds.
+    #[must_use]
+    pub const fn add(self, count: usize) -> Self {
+        Self::from_raw(self.0.wrapping_add(count.wrapping_mul(size_of::<T>()) as u64))
+    }
 }
 
 impl<T> Clone for DevicePtr<T> {

@@ -26,7 +26,7 @@ pub(crate) struct Region<'a> {
 impl<'a> Region<'a> {
     #[inline]
     pub(crate) fn address(self) -> CUdeviceptr {
-        self.allocation.address + self.offset as u64
+        self.allocation.address() + self.offset as u64
     }
 
     /// The address as the host sees it, which means something only for some kinds of memory.
@@ -54,8 +54,10 @@ impl<'a> Region<'a> {
     #[inline]
     pub(crate) fn is_seen_by_host(self) -> bool {
         let kind = &self.allocation.kind;
-        !matches!(kind, Kind::Pooled { .. } | Kind::Recycled { .. } | Kind::Device)
-            && !kind.is_mapped()
+        !matches!(
+            kind,
+            Kind::Pooled { .. } | Kind::Temporary { .. } | Kind::Recycled { .. } | Kind::Device
+        ) && !kind.is_mapped()
     }
 
     /// Whether it starts an allocation of `cuMemAlloc`.

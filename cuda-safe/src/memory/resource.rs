@@ -8,7 +8,12 @@ use crate::track::Access;
 pub trait Resource: sealed::Sealed {}
 
 /// A [`Resource`] that work can be declared to write.
-pub trait ResourceMut: Resource {}
+pub trait ResourceMut: Resource {
+    #[doc(hidden)]
+    fn bytes_mut(&mut self) -> sealed::Bytes<'_> {
+        self.bytes(true)
+    }
+}
 
 pub(crate) mod sealed {
     #[derive(Debug)]
@@ -21,7 +26,11 @@ pub(crate) mod sealed {
 
 impl<M: Memory> Resource for M {}
 
-impl<M: MemoryMut> ResourceMut for M {}
+impl<M: MemoryMut> ResourceMut for M {
+    fn bytes_mut(&mut self) -> sealed::Bytes<'_> {
+        sealed::Bytes(self.view_mut().0.region.access(true))
+    }
+}
 
 impl<M: Memory> sealed::Sealed for M {
     fn bytes(&self, write: bool) -> sealed::Bytes<'_> {
@@ -31,4 +40,8 @@ impl<M: Memory> sealed::Sealed for M {
 
 pub(crate) fn access(resource: &(impl Resource + ?Sized), write: bool) -> Option<Access<'_>> {
     resource.bytes(write).0
+}
+
+pub(crate) fn access_mut(resource: &mut impl ResourceMut) -> Option<Access<'_>> {
+    resource.bytes_mut().0
 }

@@ -33,7 +33,7 @@ pub(crate) fn checked_range(range: &impl RangeBounds<usize>, len: usize) -> Resu
 
 impl<'a, T: Pod> View<'a, T> {
     #[inline]
-    fn part(self, start: usize, len: usize, to_end: bool) -> Self {
+    pub(super) fn part(self, start: usize, len: usize, to_end: bool) -> Self {
         let part = self.region.part(start * size_of::<T>(), len * size_of::<T>());
         View::new(Region { open_ended: to_end && self.region.open_ended, ..part }, len)
     }

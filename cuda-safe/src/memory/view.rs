@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 
@@ -46,12 +47,33 @@ impl<T> fmt::Debug for View<'_, T> {
     }
 }
 
-pub(super) mod sealed {
-    pub trait Sealed {}
-}
-
 /// Memory that the GPU can read and whose use is tracked: a buffer of any kind, or a view.
-pub trait Memory: sealed::Sealed {
+///
+/// Implement it for your own tensor type, and that can be a kernel's argument and a copy's source.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::{Context, Memory, SharedBuffer, View};
+///
+/// struct Tensor { data: SharedBuffer<f32>, shape: [usize; 2] }
+/// impl Memory for Tensor {
+///     type Item = f32;
+///     fn view(&self) -> View<'_, f32> {
+///         self.data.view()
+///     }
+/// }
+///
+/// let stream = Context::primary(0)?.new_stream()?;
+/// let x = Tensor { data: stream.upload(&[1.0, 2.0])?.into_shared(), shape: [1, 2] };
+/// let mut y = stream.upload(&x)?;
+/// cuda_kernels::axpy(&stream, 2.0, &x, &mut y)?;
+/// assert_eq!(stream.download(&y)?, [3.0, 6.0]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
+///
+/// Nothing obliges two calls of `view` to agree. A safe wrapper must therefore take one view, and
+/// both check and pass that one.
+pub trait Memory {
     /// The element type.
     type Item: Pod;
 
@@ -59,7 +81,8 @@ pub trait Memory: sealed::Sealed {
     fn view(&self) -> View<'_, Self::Item>;
 }
 
-/// [`Memory`] that can be written.
+/// [`Memory`] that can be written. Every write goes through `view_mut`, so your own type can copy
+/// shared storage there first.
 pub trait MemoryMut: Memory {
     /// All of it.
     fn view_mut(&mut self) -> ViewMut<'_, Self::Item>;
@@ -82,8 +105,6 @@ macro_rules! memory {
         }
     };
     ($ty:ty, |$this:ident| $view:expr) => {
-        impl<T> $crate::memory::Sealed for $ty {}
-
         impl<T: $crate::Pod> $crate::Memory for $ty {
             type Item = T;
 
@@ -104,13 +125,20 @@ pub(crate) use memory;
 
 memory!(mut ViewMut<'_, T>, |view| view.0);
 
-impl<T> sealed::Sealed for View<'_, T> {}
-
 impl<T: Pod> Memory for View<'_, T> {
     type Item = T;
 
     #[inline]
     fn view(&self) -> View<'_, T> {
         *self
+    }
+}
+
+impl<M: Memory + ?Sized> Memory for Arc<M> {
+    type Item = M::Item;
+
+    #[inline]
+    fn view(&self) -> View<'_, M::Item> {
+        M::view(self)
     }
 }

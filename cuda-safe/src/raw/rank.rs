@@ -50,6 +50,8 @@ ranks! {
     UploadArena,
     /// The device memory of a context's flags.
     FlagWords,
+    /// The memory of a capture's temporaries.
+    Temporaries,
     /// What a capture has recorded.
     Capture,
     /// Held while anything is queued on a stream.

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 mod event;
+mod per_thread;
 mod queue;
 mod recording;
 
@@ -240,6 +241,7 @@ impl Stream {
         self.check_live(what)?;
         self.context().scope(|| {
             let queue = self.queue().lock();
+            queue.follow_thread()?;
             let (handle, blocker) = (Arc::clone(&queue.handle), queue.blocker.clone());
             drop(queue);
             Ok((ask(handle.raw.0)?, blocker))
@@ -326,7 +328,7 @@ impl Stream {
         if let Some(recording) = &self.0.recording {
             recording.begin();
         }
-        self.0.raw.0
+        if self.queue().is_per_thread() { CU_STREAM_PER_THREAD } else { self.0.raw.0 }
     }
 
     /// Gives up ownership. The handle does not keep its context alive.
@@ -336,11 +338,13 @@ impl Stream {
     #[track_caller]
     pub fn into_raw(self) -> Result<CUstream> {
         self.check_live("giving up a stream")?;
-        self.0.ownership.disown();
+        if !self.queue().is_per_thread() {
+            self.0.ownership.disown();
+        }
         Ok(self.as_raw())
     }
 
-    /// Takes ownership of a stream. The per-thread default stream is refused.
+    /// Takes ownership of a stream.
     ///
     /// # Safety
     ///
@@ -352,7 +356,7 @@ impl Stream {
     }
 
     /// Uses a stream that something else owns, and holds `owner` for as long as it is needed.
-    /// Null means the default stream. The per-thread default stream is refused.
+    /// Null means the default stream, and `CU_STREAM_PER_THREAD` the [calling thread's](Context::per_thread_stream).
     ///
     /// # Safety
     ///
@@ -370,9 +374,7 @@ impl Stream {
     #[track_caller]
     fn adopt(ctx: &Context, raw: CUstream, ownership: Ownership) -> Result<Self> {
         if raw == CU_STREAM_PER_THREAD {
-            return Err(Error::invalid(
-                "the per-thread default stream is another stream on each thread, so it cannot be tracked",
-            ));
+            return ctx.per_thread_stream();
         }
         if raw.addr() == usize::MAX {
             return Err(Error::invalid("the stream is -1, which in DLPack means none"));

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::thread::ThreadId;
 
 use cuda_sys::driver::CUstream;
 use rustc_hash::FxHashSet;
@@ -19,6 +20,8 @@ pub(crate) struct Queue {
     /// Unlike the handle, this is never used again for another stream.
     pub(crate) id: u64,
     pub(crate) ctx: Arc<RawContext>,
+    /// The thread whose default stream it stands for, if any.
+    pub(super) thread: OnceLock<ThreadId>,
     state: Mutex<rank::Queue, QueueState>,
 }
 
@@ -124,7 +127,8 @@ impl Queue {
             foreign_calls: Vec::new(),
             capture: None,
         };
-        Arc::new(Self { id: next_id(), ctx: Arc::clone(ctx.raw()), state: Mutex::new(state) })
+        let (ctx, state) = (Arc::clone(ctx.raw()), Mutex::new(state));
+        Arc::new(Self { id: next_id(), ctx, thread: OnceLock::new(), state })
     }
 
     #[inline]

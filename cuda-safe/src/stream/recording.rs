@@ -137,6 +137,11 @@ impl Stream {
         self.0.recording.as_ref()
     }
 
+    /// The handle of a recording stream. Unlike `as_raw`, this does not make the driver start capturing.
+    pub(crate) fn recording_handle(&self) -> CUstream {
+        self.0.raw.0
+    }
+
     /// Whether it is a recording stream with no clone, and no branch of its capture is left.
     pub(crate) fn is_sole_recorder(&self) -> bool {
         Arc::strong_count(&self.0) == 1 && self.recording().map(Arc::strong_count) == Some(1)

@@ -322,7 +322,7 @@ macro_rules! arguments {
 
         impl Lower<$param> for $ty {
             #[inline]
-            fn lower(&self) -> Lowered<'_, $param> {
+            fn lower(&mut self) -> Lowered<'_, $param> {
                 Lowered { value: self.object(), access: access(&**self, $write) }
             }
         }

@@ -15,7 +15,7 @@ use super::{Access, KeepAlive, NodeParams, ResourceSet};
 use crate::context::{Activity, Context};
 use crate::error::{Error, ErrorKind, Result, report};
 use crate::quirks::CapturedEvents;
-use crate::raw::{Handle, Mutex, Ownership, checked_lock, driver, lock, rank};
+use crate::raw::{Handle, Mutex, Ownership, Slots, checked_lock, driver, lock, rank};
 use crate::stream::{CaptureFrame, LiveWork, Recording, Stream, capture_frames, live_work};
 
 /// How many captures have begun.
@@ -29,6 +29,8 @@ pub(crate) struct Capture {
     number: AtomicU64,
     /// For work that is done now and not recorded: allocating, and taking snapshots.
     live: OnceLock<Stream>,
+    /// The state of higher modules.
+    pub(crate) slots: Slots<1>,
     /// Whether the driver has been asked to capture.
     begun: AtomicBool,
     /// `None` once it has ended. Whatever is recorded holds this lock.
@@ -89,9 +91,9 @@ impl Capture {
     /// Returns the origin of a new capture on this raw stream, which must be live and take no other
     /// work. The driver starts capturing only when it has to, or at [`start`](Self::start).
     pub(crate) fn open(ctx: &Context, stream: (CUstream, Ownership)) -> Stream {
-        let (number, (live, begun)) = (Self::next_number().into(), Default::default());
+        let (number, (live, slots, begun)) = (Self::next_number().into(), Default::default());
         let (origin, open) = (Handle(stream.0), Mutex::new(Some(Open::default())));
-        let capture = Self { ctx: ctx.clone(), origin, number, live, begun, open };
+        let capture = Self { ctx: ctx.clone(), origin, number, live, slots, begun, open };
         Stream::wrap_recording(ctx, stream, Arc::new(capture))
     }
 
@@ -223,6 +225,14 @@ impl Capture {
     /// Notes an access that needs no work, such as the fill of an empty buffer that can grow.
     pub(crate) fn note(&self, accesses: &[Access<'_>]) -> Result<()> {
         self.with_open(|open| open.add(&self.ctx, accesses))
+    }
+
+    /// Orders `branch` as if it had work with these accesses, and records none.
+    pub(crate) fn order(&self, branch: &Stream, accesses: &[Access<'_>]) -> Result<()> {
+        self.with_open(|open| {
+            open.add(&self.ctx, accesses)?;
+            self.ctx.scope(|| open.in_order(branch, uses_of(accesses), &mut |_| Ok(())))
+        })
     }
 
     /// Has the graph keep `value` alive.
@@ -367,7 +377,7 @@ impl Open {
         uses: impl Iterator<Item = (usize, Range<usize>, bool)> + Clone,
         work: &mut dyn FnMut(CUstream) -> Result<()>,
     ) -> Result<()> {
-        let raw = branch.as_raw();
+        let raw = branch.recording_handle();
         if self.branches.is_empty() || uses.clone().next().is_none() {
             return work(raw);
         }

@@ -30,6 +30,7 @@ impl Stream {
                 return Ok(());
             }
             let queue = self.queue().lock();
+            queue.follow_thread()?;
             let mut state = lock(&event.state);
             // SAFETY: both handles are live.
             unsafe { driver!(cuEventRecord(event.as_raw(), queue.raw()))? };
@@ -86,6 +87,7 @@ impl Stream {
     /// Holds later work back until the work so far on `other` has run. Neither may be capturing.
     pub(crate) fn follow(&self, other: &Self) -> Result<()> {
         let queue = other.queue().lock();
+        queue.follow_thread()?;
         let (fence, blocker) = (queue.record_fence()?, queue.blocker.clone());
         drop(queue);
         self.context().scope(|| self.wait_event(fence.as_raw(), blocker.as_ref()))

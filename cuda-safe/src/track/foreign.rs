@@ -91,7 +91,8 @@ impl Stream {
             })?;
             let outcome = work(raw);
             // A fence that was recorded meanwhile may have missed the work, so it is noted again.
-            if close || segment.is_closed() {
+            // So it is for work that may have gone to the thread's default stream.
+            if close || segment.is_closed() || self.queue().is_per_thread() {
                 let request =
                     Request { accesses, foreign_call: Some(&call.0), ..Request::default() };
                 let noted = self.queue().retry(|queue| request.run(queue, |_| Ok(())));

@@ -87,7 +87,8 @@ impl ResourceSet {
         *self.noted_in.get_mut() = 0;
         for theirs in &other.items {
             let known = self.position(theirs.key);
-            let position = known.unwrap_or_else(|| self.push(theirs.key, Arc::clone(&theirs.owner)));
+            let position =
+                known.unwrap_or_else(|| self.push(theirs.key, Arc::clone(&theirs.owner)));
             let item = &mut self.items[position];
             theirs
                 .ranges

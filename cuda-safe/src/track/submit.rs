@@ -94,9 +94,13 @@ impl Queue {
         mut attempt: impl FnMut(&mut LockedQueue<'_>) -> Result<R, Stop>,
     ) -> Result<R> {
         loop {
-            let outcome = attempt(&mut self.lock());
+            let mut queue = self.lock();
+            queue.follow_thread()?;
+            let outcome = attempt(&mut queue);
+            let led = queue.lead_thread();
+            drop(queue);
             match outcome {
-                Ok(result) => return Ok(result),
+                Ok(result) => return led.map(|()| result),
                 Err(Stop::Failed(error)) => return Err(error),
                 Err(Stop::Restart) => {}
                 Err(Stop::Open(segment)) => segment.close()?,
@@ -162,10 +166,12 @@ impl Stream {
         Capture::of(&recorder).note(&growing.collect::<Vec<_>>())
     }
 
-    /// Whether it runs its work, and this thread is not inside a capture.
+    /// Whether it is an ordinary stream that runs its work, and this thread is not inside a capture.
     #[inline]
     pub(crate) fn is_plain(&self) -> bool {
-        self.recording().is_none() && live_work() == LiveWork::Allowed
+        self.recording().is_none()
+            && live_work() == LiveWork::Allowed
+            && !self.queue().is_per_thread()
     }
 
     #[inline(never)]
@@ -236,7 +242,7 @@ impl Tracker {
     ) -> Result<()> {
         let accesses = &[self.everything()];
         let queue = home.queue().lock();
-        if accesses[0].repeats_use_in(queue.segment().id) {
+        if accesses[0].repeats_use_in(queue.segment().id) && !home.queue().is_per_thread() {
             return free(&queue);
         }
         drop(queue);

@@ -50,6 +50,8 @@ pub(crate) struct Tracker {
     /// How many captures had begun when it was made.
     pub(super) birth: u64,
     owner: OnceLock<Weak<dyn Tracked>>,
+    /// How many graphs, textures and the like have been given its [owner](Self::owner).
+    holders: AtomicUsize,
     state: Mutex<rank::Tracker, TrackerState>,
 }
 
@@ -62,7 +64,9 @@ pub(crate) struct TrackerState {
     pub(super) protections: Option<Box<Protections>>,
     pub(super) borrows: Vec<Borrow>,
     /// The id of the queue of the last use.
-    pub(super) last_queue: u64,
+    pub(crate) last_queue: u64,
+    /// Set for a buffer that shares its memory with a graph's temporaries, until the capture ends.
+    pub(crate) recorded_work_only: bool,
     hand_overs: HandOvers,
     written_in_part: bool,
     /// How many entries were left when finished work was last forgotten.
@@ -98,7 +102,7 @@ impl Stamp for Arc<Segment> {
 impl Tracker {
     pub(crate) fn new(bytes: usize) -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
-        let (fast_owner, owner, state) = Default::default();
+        let (fast_owner, owner, holders, state) = Default::default();
         Self {
             fast_owner,
             id: MADE.fetch_add(1, Ordering::Relaxed),
@@ -107,6 +111,7 @@ impl Tracker {
             strict: false,
             birth: Capture::count(),
             owner,
+            holders,
             state,
         }
     }
@@ -140,7 +145,13 @@ impl Tracker {
 
     /// The allocation or module, which must have been [shared](share) and be borrowed by the caller.
     pub(crate) fn owner(&self) -> Arc<dyn Tracked> {
+        self.holders.fetch_add(1, Ordering::Relaxed);
         self.owner.get().and_then(Weak::upgrade).expect("whatever is captured has been shared")
+    }
+
+    /// How many graphs, textures and the like have had its address built into them.
+    pub(crate) fn holders(&self) -> usize {
+        self.holders.load(Ordering::Relaxed)
     }
 
     /// Identifies it while it lives.
@@ -189,6 +200,12 @@ impl TrackerState {
         let (range, write) = (access.range(), access.write);
         if request.purpose != Purpose::TakeOver {
             self.check_protection(access)?;
+            if self.recorded_work_only {
+                let text = "the buffer was made by a capture that has not succeeded yet, and shares \
+                            its memory with that graph's temporaries; make a buffer that live work \
+                            needs inside `cuda_safe::outside_capture`";
+                return Err(Error::refused(ErrorKind::Capture, text).into());
+            }
         }
         self.check_borrows(access, request)?;
         // A fence before the first write to a part lets other streams take the other parts.

@@ -53,6 +53,8 @@ mod streams;
 mod stress;
 mod sys;
 mod templates;
+mod temporaries;
+mod tensors;
 mod textures;
 mod views;
 mod vulkan;

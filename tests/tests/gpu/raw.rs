@@ -86,7 +86,6 @@ fn handles_that_cannot_work_are_refused() {
     let gpu = gpu();
     unsafe {
         assert_refused(Context::borrow_raw(ptr::null_mut(), ()), "null");
-        assert_refused(Stream::borrow_raw(&gpu.ctx, CU_STREAM_PER_THREAD, ()), "per-thread");
         assert_refused(Event::from_raw(&gpu.ctx, ptr::null_mut()), "null");
         assert_refused(Buffer::<u32>::from_raw(&gpu.a, 0, 1), "null");
         assert_refused(Buffer::<u32>::from_raw(&gpu.a, 0x1002, 1), "divisible by 4");

@@ -91,9 +91,14 @@ pub struct Operation<'a> {
     ends: [Part<'a>; 2],
 }
 
-fn part<M: Memory>(memory: &M) -> Part<'_> {
-    let view = memory.view();
-    Part(view.region, view.len())
+/// Takes the one view of an operand, shared or exclusive, that an operation uses.
+macro_rules! part {
+    ($memory:ident $($mutable:tt)?) => {{
+        let view = part!(@view $memory $($mutable)?);
+        Part(view.region, view.len())
+    }};
+    (@view $memory:ident) => { Memory::view($memory) };
+    (@view $memory:ident mut) => { MemoryMut::view_mut($memory).0 };
 }
 
 /// Writes each operation twice: as a constructor, and as a call that queues it alone.
@@ -108,7 +113,7 @@ macro_rules! operations {
             pub fn $name<T: Element>(
                 $($memory: &'a $($mutable)? impl $bound<Item = T>,)* $($arg: $ty),*
             ) -> Self {
-                $(let $memory = part(&*$memory);)*
+                $(let $memory = part!($memory $($mutable)?);)*
                 Self { verb: $verb, kind: T::KIND, ends: [$from, $to] }
             }
         )*}

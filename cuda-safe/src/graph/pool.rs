@@ -1,0 +1,86 @@
+//! Temporary memory that several graphs share.
+
+use std::fmt;
+
+use super::Graph;
+use crate::context::Context;
+use crate::error::{Error, ErrorKind};
+use crate::memory::{SharedBlocks, Temporaries};
+use crate::raw::checked_lock;
+use crate::stream::Stream;
+
+/// The memory for the temporaries of several graphs, such as one graph for each batch size.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// let stream = cuda_safe::Context::primary(0)?.new_stream()?;
+/// let (pool, x) = (stream.context().new_graph_pool(), stream.upload(&[1, 2, 3, 4])?);
+/// let forward = |batch: usize| stream.upload(&stream.upload(&x.slice(..batch)?)?);
+/// let (large, four) = stream.capture_in(&pool, |_| forward(4))?;
+/// let (small, two) = stream.capture_in(&pool, |_| forward(2))?;
+///
+/// stream.replay(&large)?;
+/// stream.replay(&small)?;
+/// assert_eq!((stream.download(&four)?, stream.download(&two)?), (vec![1, 2, 3, 4], vec![1, 2]));
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
+///
+/// Capture the largest graph first, so that the others fit in its memory. Replays that use the same
+/// memory are ordered for you, on any streams. The memory is freed when the pool and its graphs have
+/// been dropped.
+#[derive(Clone)]
+pub struct GraphPool {
+    blocks: SharedBlocks,
+    ctx: Context,
+}
+
+impl Context {
+    /// Creates an empty pool, for [`Stream::capture_in`].
+    pub fn new_graph_pool(&self) -> GraphPool {
+        GraphPool { blocks: SharedBlocks::default(), ctx: self.clone() }
+    }
+}
+
+impl GraphPool {
+    /// Returns how much device memory it holds. That is counted in the context's [`Pool`](crate::Pool) too.
+    pub fn bytes(&self) -> usize {
+        let blocks = checked_lock(&self.blocks);
+        blocks.map_or(0, |blocks| blocks.iter().map(|block| block.whole().bytes).sum())
+    }
+}
+
+impl Stream {
+    /// As [`try_capture`](Self::try_capture), with the buffers that `f` makes taken from `pool`.
+    ///
+    /// A buffer that is still alive when `f` returns is an output, which no other graph may overwrite.
+    /// It moves to memory of its own, and each replay ends by copying it there. So ask for an output's
+    /// address only after the capture.
+    ///
+    /// # Errors
+    ///
+    /// Besides the errors of a capture, it fails if the pool belongs to another context, or if a
+    /// texture or another graph was given an output while `f` ran.
+    #[track_caller]
+    pub fn capture_in<R, E: From<Error>>(
+        &self,
+        pool: &GraphPool,
+        f: impl FnOnce(&Self) -> Result<R, E>,
+    ) -> Result<(Graph, R), E> {
+        if pool.ctx != *self.context() {
+            let text = "the pool belongs to another context than the stream";
+            return Err(Error::refused(ErrorKind::WrongContext, text).into());
+        }
+        self.try_capture(|origin| {
+            Temporaries::of(origin).share(&pool.blocks);
+            let result = f(origin)?;
+            Temporaries::of(origin).move_outputs(origin)?;
+            Ok(result)
+        })
+    }
+}
+
+impl fmt::Debug for GraphPool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GraphPool").field("bytes", &self.bytes()).finish()
+    }
+}
