@@ -11,4 +11,5 @@ fn main() {
     Build::new().file("kernels/shift.cu").compile("shift");
     Build::new().file("kernels/image.cu").compile("image");
     Build::new().file("kernels/polygon.cu").compile("polygon");
+    Build::new().file("kernels/decoder.cu").compile("decoder");
 }

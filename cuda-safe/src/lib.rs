@@ -73,7 +73,7 @@ pub use context::{Context, runtime};
 pub use copy::{Destination, Route, Source, StagingOptions};
 pub use cuda_sys as sys;
 pub use device::{Attribute, ComputeCapability, Device, Limit, MemoryInfo, Uuid, Version};
-pub use error::{Code, Error, ErrorKind, Refused, Result, close, set_drop_hook};
+pub use error::{Code, Error, ErrorKind, Refused, Result, close, report_drop, set_drop_hook};
 pub use flag::{Flag, HostFlag, Until, ValueOp, Word};
 pub use graph::{Graph, GraphPool, Node};
 #[cfg(feature = "dlpack")]

@@ -1,6 +1,7 @@
 //! Runs bindgen.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use bindgen::callbacks::{DeriveTrait, ImplementsTrait, ParseCallbacks};
 use bindgen::{EnumVariation, Formatter};
@@ -35,28 +36,36 @@ impl ParseCallbacks for SharedTypes {
 }
 
 /// Every declaration of `library`, less those in `known`, which an earlier module defines.
+/// `folders` are searched for headers, in order.
 pub(crate) fn read(
     library: &Library,
     toolkit: &Toolkit,
+    folders: &[PathBuf],
     clang_args: &[String],
     known: &BTreeSet<String>,
 ) -> Result<Vec<Item>> {
     if library.includes.is_empty() {
         return Ok(syn::parse_file(library.declarations)?.items);
     }
-    let folders = [toolkit.include_dir().to_owned(), toolkit.root().join("extras/CUPTI/include")];
+    let find = |header: &&str| {
+        let mut paths = folders.iter().map(|folder| folder.join(header));
+        paths.find(|path| path.is_file()).ok_or_else(|| missing(library, header, toolkit))
+    };
     let mut source = library.prelude.to_owned();
     for header in library.includes {
         source += &format!("#include <{header}>\n");
-        let path = folders.iter().map(|folder| folder.join(header)).find(|path| path.is_file());
-        let path = path.ok_or_else(|| missing(library, header, toolkit))?;
-        println!("cargo::rerun-if-changed={}", path.display());
+        println!("cargo::rerun-if-changed={}", find(header)?.display());
     }
-    source += &macros::probes(library, toolkit)?;
+    let macro_headers: Vec<_> =
+        library.macro_headers.iter().map(find).collect::<std::result::Result<_, _>>()?;
+    source += &macros::probes(&macro_headers)?;
 
     let shared: Vec<&str> = known.iter().filter_map(|name| name.strip_prefix("CU")).collect();
     let builder = match library.own_files {
-        Some(files) => bindgen::builder().allowlist_file(files).allowlist_recursively(false),
+        Some(files) => bindgen::builder()
+            .allowlist_file(files)
+            .allowlist_var(format!("{}.*", macros::PROBE))
+            .allowlist_recursively(false),
         None => bindgen::builder()
             .allowlist_item("_*(cu|CU|nvrtc|libraryPropertyType).*")
             .allowlist_type("dim3|u?(char|short|int|long|longlong)[1-4].*|(float|double)[1-4].*")
@@ -66,6 +75,7 @@ pub(crate) fn read(
         .header_contents(&format!("{}_prelude.h", library.module), &source)
         .clang_args(folders.iter().map(|folder| format!("-I{}", folder.display())))
         .clang_args(clang_args)
+        .clang_arg(if library.as_cpp { "-xc++" } else { "-xc" })
         .default_enum_style(EnumVariation::NewType { is_bitfield: false, is_global: true })
         .prepend_enum_name(false)
         .must_use_type(library.status.unwrap_or("cudaError_enum"))
@@ -89,6 +99,10 @@ pub(crate) fn remove_known(items: &mut Vec<Item>, known: &BTreeSet<String>) {
 
 fn missing(library: &Library, header: &str, toolkit: &Toolkit) -> String {
     let (feature, root) = (library.module, toolkit.root().display());
+    if let Some(package) = library.package {
+        let remedy = package.remedy(toolkit.version());
+        return format!("The `{feature}` feature needs {header}.\nTo mend it: {remedy}");
+    }
     format!(
         "The `{feature}` feature needs {header}, which the CUDA toolkit in {root} lacks.\n\
          To mend it: install the toolkit's {feature} package (with conda: cuda-{feature}-dev), \

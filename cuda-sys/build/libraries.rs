@@ -2,6 +2,9 @@
 
 use std::env;
 
+use cuda_sys_toolkit::Package;
+
+#[derive(Clone, Copy)]
 pub(crate) struct Library {
     pub(crate) module: &'static str,
     pub(crate) includes: &'static [&'static str],
@@ -20,6 +23,12 @@ pub(crate) struct Library {
     pub(crate) linked: bool,
     /// Whether its functions are those of libcuda.
     pub(crate) in_driver: bool,
+    /// Whether its headers must be read as C++, since they hide some functions from C.
+    pub(crate) as_cpp: bool,
+    /// What installs it, if the toolkit may lack it.
+    pub(crate) package: Option<Package>,
+    /// The header in `subset/` that the `math` feature reads in place of the library's own.
+    pub(crate) subset: &'static [&'static str],
 }
 
 const DRIVER: Library = Library {
@@ -75,6 +84,73 @@ const OPTIONAL: [Library; 5] = [
     },
 ];
 
+/// Each is behind the feature of its name, and comes after those whose types it uses.
+const PACKAGES: [Library; 9] = [
+    Library {
+        macro_headers: &["cublas_v2.h"],
+        status: Some("cublasStatus_t"),
+        // For `cublasHgemm` and the like.
+        as_cpp: true,
+        subset: &["cublas_subset.h"],
+        ..package(
+            "cublas",
+            Package::CUBLAS,
+            &["cublas_v2.h", "cublasXt.h"],
+            r".*cublas(_\w+|Xt)\.h",
+        )
+    },
+    Library {
+        subset: &["cublaslt_subset.h"],
+        ..package("cublaslt", Package::CUBLAS, &["cublasLt.h"], r".*cublas(Lt|lt_subset)\.h")
+    },
+    Library {
+        status: Some("cudnnStatus_t"),
+        ..package("cudnn", Package::CUDNN, &["cudnn.h"], r".*cudnn\w*\.h")
+    },
+    Library {
+        status: Some("cufftResult_t"),
+        subset: &["cufft_subset.h"],
+        ..package("cufft", Package::CUFFT, &["cufft.h", "cufftXt.h"], r".*(cufft\w*|cudalibxt)\.h")
+    },
+    Library {
+        macro_headers: &["cufile.h"],
+        status: Some("CUfileOpError"),
+        ..package("cufile", Package::CUFILE, &["cufile.h"], r".*cufile\.h")
+    },
+    Library {
+        status: Some("curandStatus"),
+        subset: &["curand_subset.h"],
+        ..package("curand", Package::CURAND, &["curand.h"], r".*curand\w*\.h")
+    },
+    Library {
+        status: Some("cusparseStatus_t"),
+        ..package("cusparse", Package::CUSPARSE, &["cusparse.h"], r".*cusparse\.h")
+    },
+    Library {
+        status: Some("cusolverStatus_t"),
+        ..package(
+            "cusolver",
+            Package::CUSOLVER,
+            &["cusolverDn.h", "cusolverSp.h", "cusolverRf.h"],
+            r".*cusolver\w*\.h",
+        )
+    },
+    Library {
+        macro_headers: &["nvml.h"],
+        status: Some("nvmlReturn_enum"),
+        ..package("nvml", Package::NVML, &["nvml.h"], r".*nvml\.h")
+    },
+];
+
+const fn package(
+    module: &'static str,
+    package: Package,
+    includes: &'static [&'static str],
+    own_files: &'static str,
+) -> Library {
+    Library { module, includes, own_files: Some(own_files), package: Some(package), ..BLANK }
+}
+
 const BLANK: Library = Library {
     module: "",
     includes: &[],
@@ -85,7 +161,18 @@ const BLANK: Library = Library {
     status: None,
     linked: false,
     in_driver: false,
+    as_cpp: false,
+    package: None,
+    subset: &[],
 };
+
+impl Library {
+    /// The part of it that the `math` feature declares, if that is on.
+    pub(crate) fn math_subset(self) -> Option<Self> {
+        let subset = Self { includes: self.subset, macro_headers: &[], as_cpp: false, ..self };
+        (has_feature("math") && !self.subset.is_empty()).then_some(subset)
+    }
+}
 
 pub(crate) fn has_feature(name: &str) -> bool {
     env::var_os(format!("CARGO_FEATURE_{}", name.to_uppercase().replace('-', "_"))).is_some()
@@ -94,5 +181,11 @@ pub(crate) fn has_feature(name: &str) -> bool {
 /// Those that are wanted, each after those that it refers to.
 pub(crate) fn wanted() -> impl Iterator<Item = Library> {
     let optional = OPTIONAL.into_iter().filter(|library| has_feature(library.module));
-    [DRIVER, RUNTIME].into_iter().chain(optional)
+    let on_linux = env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux");
+    let packages = PACKAGES.into_iter().filter_map(move |library| match library.module {
+        "cufile" if !on_linux => None,
+        module if has_feature(module) => Some(library),
+        _ => library.math_subset(),
+    });
+    [DRIVER, RUNTIME].into_iter().chain(optional).chain(packages)
 }

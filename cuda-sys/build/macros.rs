@@ -5,20 +5,20 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::path::PathBuf;
 
-use cuda_sys_toolkit::Toolkit;
 use quote::format_ident;
 use syn::{Expr, ExprLit, Item, Lit, parse_quote};
 
-use crate::{Library, Result, headers};
+use crate::{Result, headers};
 
-const PROBE: &str = "cu_probe_";
+pub(crate) const PROBE: &str = "cu_probe_";
 
-/// C source that defines one string for each object-like macro of `library`.
-pub(crate) fn probes(library: &Library, toolkit: &Toolkit) -> Result<String> {
+/// C source that defines one string for each object-like macro in `headers`.
+pub(crate) fn probes(headers: &[PathBuf]) -> Result<String> {
     let mut names = BTreeSet::new();
-    for header in library.macro_headers {
-        let bytes = fs::read(toolkit.include_dir().join(header))?;
+    for header in headers {
+        let bytes = fs::read(header)?;
         names.extend(String::from_utf8_lossy(&bytes).lines().filter_map(defined_name));
     }
     let mut source = String::from("#define QUOTE(...) #__VA_ARGS__\n#define EXPAND(x) QUOTE(x)\n");
@@ -33,7 +33,7 @@ pub(crate) fn probes(library: &Library, toolkit: &Toolkit) -> Result<String> {
 fn defined_name(line: &str) -> Option<String> {
     let rest = line.trim_start().strip_prefix('#')?.trim_start().strip_prefix("define")?;
     let name = rest.split_whitespace().next()?;
-    let ours = name.starts_with("cu") || name.starts_with("CU");
+    let ours = ["cu", "CU", "nvml"].iter().any(|prefix| name.starts_with(prefix));
     (ours && !name.contains('(')).then(|| name.to_owned())
 }
 

@@ -6,6 +6,7 @@ mod libraries;
 mod macros;
 #[cfg(feature = "nvtx")]
 mod nvtx;
+mod subset;
 mod table;
 
 use std::collections::BTreeSet;
@@ -13,7 +14,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::{env, fs};
 
-use cuda_sys_toolkit::{Search, Toolkit};
+use cuda_sys_toolkit::{Package, Search, Toolkit};
+use syn::{Item, parse_quote};
 
 use self::libraries::{Library, has_feature};
 
@@ -47,8 +49,27 @@ fn run() -> Result<()> {
     fs::create_dir_all(out_dir.join("GL"))?;
     fs::write(out_dir.join("GL/gl.h"), GL_TYPES)?;
     clang_args.insert(0, format!("-I{}", out_dir.display()));
+    let mut folders = vec![
+        toolkit.include_dir().to_owned(),
+        toolkit.root().join("extras/CUPTI/include"),
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("build/subset"),
+    ];
     for library in libraries::wanted() {
-        let mut items = headers::read(&library, &toolkit, &clang_args, &known)?;
+        let mut extras = Vec::new();
+        if let Some(package) = library.package {
+            let prefixes = search.prefixes(package, &toolkit);
+            if has_feature(library.module) {
+                // It stays in the list, since cuSOLVER includes cuBLAS and cuSPARSE.
+                let folder = package.include_dir(&prefixes, toolkit.version())?;
+                folders.extend((!folders.contains(&folder)).then_some(folder));
+            }
+            extras.extend(for_loading(package, &toolkit, &prefixes));
+        }
+        let read = |library| headers::read(&library, &toolkit, &folders, &clang_args, &known);
+        if let Some(subset) = library.math_subset().filter(|_| has_feature(library.module)) {
+            extras.push(subset::checks(&read(subset)?));
+        }
+        let mut items = read(library)?;
         headers::remove_known(&mut items, &known);
         let renames = macros::recover(&mut items)?;
         known.extend(headers::names(&items));
@@ -56,8 +77,14 @@ fn run() -> Result<()> {
         if library.module == "nvtx" {
             nvtx::compile(&library, &table::functions(&items), toolkit.include_dir(), &out_dir)?;
         }
-        let file = table::generate(&library, items, &renames)?;
+        let mut file = table::generate(&library, items, &renames)?;
+        file.items.extend(extras);
         fs::write(out_dir.join(format!("{}.rs", library.module)), prettyplease::unparse(&file))?;
+    }
+
+    println!("cargo::rustc-check-cfg=cfg(has_packages)");
+    if libraries::wanted().any(|library| library.package.is_some()) {
+        println!("cargo::rustc-cfg=has_packages");
     }
 
     link(&toolkit)?;
@@ -76,6 +103,19 @@ fn run() -> Result<()> {
     println!("cargo::metadata=nvcc={}", toolkit.nvcc().display());
     println!("cargo::metadata=version={}", toolkit.version().as_raw());
     Ok(())
+}
+
+/// The constants that tell the program where an optional library may be, and how to install it.
+fn for_loading(package: Package, toolkit: &Toolkit, prefixes: &[PathBuf]) -> [Item; 2] {
+    let prefixes = prefixes.iter().map(|prefix| prefix.display().to_string());
+    let remedy = match package {
+        Package::NVML => "install NVIDIA's driver; in a container, pass the GPU in".into(),
+        _ => package.remedy(toolkit.version()) + "; or name its folder in LD_LIBRARY_PATH",
+    };
+    [
+        parse_quote!(const PREFIXES: &[&str] = &[#(#prefixes),*];),
+        parse_quote!(const REMEDY: &str = #remedy;),
+    ]
 }
 
 /// On Windows the name of CUPTI's library has a version that no header gives.

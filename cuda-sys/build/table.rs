@@ -82,7 +82,7 @@ fn export(function: &Signature) -> Item {
     }
 }
 
-fn typed(function: &Signature) -> impl Iterator<Item = &PatType> {
+pub(crate) fn typed(function: &Signature) -> impl Iterator<Item = &PatType> {
     function.inputs.iter().filter_map(|input| match input {
         FnArg::Typed(input) => Some(input),
         FnArg::Receiver(_) => None,

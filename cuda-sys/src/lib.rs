@@ -30,6 +30,13 @@
 //!
 //! `cupti`, `nccl`, `nvrtc`, `nvtx` and `opengl` each add the module of that name.
 //!
+//! So do `cublas`, `cublaslt`, `cudnn`, `cufft`, `cufile`, `curand`, `cusolver`, `cusparse` and `nvml`.
+//! Each needs its library's headers to build, and opens the library on first use. If either is
+//! missing, the error names the package to install.
+//!
+//! `math` adds only those parts of `cublas`, `cublaslt`, `cufft` and `curand` that cuda-math calls.
+//! It needs no headers, and it combines with the four full features.
+//!
 //! `shared-cudart` links cudart as a shared library; the default is static.
 //!
 //! `link-driver` is for C code in the program that calls the driver. In place of `-lcuda`, it
@@ -38,11 +45,16 @@
 
 pub mod linked;
 mod loader;
-#[cfg(any(feature = "cupti", feature = "nccl", feature = "nvrtc"))]
+#[cfg(any(feature = "cupti", feature = "nccl", feature = "nvrtc", has_packages))]
 mod locate;
+#[cfg(has_packages)]
+mod packages;
 mod status;
 mod table;
 
+#[cfg(has_packages)]
+pub use packages::*;
+pub use status::{Status, StatusCode};
 pub use table::{LoadError, Table};
 
 /// The driver API. libcuda is opened on first use and never unloaded.

@@ -26,6 +26,20 @@ pub(crate) fn library(file: &str) -> Vec<String> {
     folders.map(|folder| folder.join(file).display().to_string()).chain([file.into()]).collect()
 }
 
+/// Where an optional library may be. `prefixes` are the places that the build would have looked in.
+#[cfg(has_packages)]
+pub(crate) fn package(file: &str, prefixes: &[&str]) -> Vec<String> {
+    let folders = ["lib64", "lib", "bin/x86_64", "bin/x64", "bin", "Library/bin"];
+    let named = env::var_os("CUDA_SYS_PREFIX_PATH").unwrap_or_default();
+    let named = env::split_paths(&named).filter(|prefix| !prefix.as_os_str().is_empty());
+    let files = (named.chain(prefixes.iter().map(PathBuf::from)))
+        .flat_map(|prefix| folders.map(|folder| prefix.join(folder).join(file)))
+        .map(|path| path.display().to_string());
+    let is_present = |path: &String| path != file && PathBuf::from(path).is_file();
+    // The bare name finds a copy that PyTorch has loaded, so it goes first.
+    [file.into()].into_iter().chain(files.chain(library(file)).filter(is_present)).collect()
+}
+
 /// The headers beside a library, or else any.
 #[cfg(feature = "nvrtc")]
 pub(crate) fn headers(library: &str) -> Option<PathBuf> {

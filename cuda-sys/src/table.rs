@@ -16,6 +16,7 @@ pub struct Table {
     aliases: &'static [(&'static str, &'static str)],
     slots: &'static [Slot],
     default: DefaultResolver,
+    remedy: Option<&'static str>,
     filled: OnceLock<Result<(), LoadError>>,
 }
 
@@ -30,6 +31,8 @@ pub enum LoadError {
         library: &'static str,
         /// Each name tried, with the system's reason for refusing it.
         tried: Vec<String>,
+        /// How to install the library, if it is one that toolkits may lack.
+        remedy: Option<&'static str>,
     },
     /// The library is there, but lacks a function.
     #[non_exhaustive]
@@ -55,7 +58,18 @@ impl Table {
         slots: &'static [Slot],
         default: DefaultResolver,
     ) -> Self {
-        Self { library, names, aliases, slots, default, filled: OnceLock::new() }
+        Self { library, names, aliases, slots, default, remedy: None, filled: OnceLock::new() }
+    }
+
+    #[cfg(has_packages)]
+    pub(crate) const fn with_remedy(mut self, remedy: &'static str) -> Self {
+        self.remedy = Some(remedy);
+        self
+    }
+
+    /// Names its library in words, as in "cuBLAS library".
+    pub fn library(&self) -> &'static str {
+        self.library
     }
 
     /// Fills the table now, as the first call would, and says whether the library was found.
@@ -65,7 +79,8 @@ impl Table {
     }
 
     fn default_addresses(&self) -> Result<Vec<*const c_void>, LoadError> {
-        (self.default)().map_err(|tried| LoadError::MissingLibrary { library: self.library, tried })
+        let Self { library, remedy, .. } = *self;
+        (self.default)().map_err(|tried| LoadError::MissingLibrary { library, tried, remedy })
     }
 
     fn index(&self, name: &[u8]) -> Option<usize> {
@@ -139,8 +154,9 @@ impl fmt::Debug for Table {
 impl fmt::Display for LoadError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::MissingLibrary { library, tried } => {
-                write!(f, "the {library} was not found (tried {})", tried.join("; "))
+            Self::MissingLibrary { library, tried, remedy } => {
+                write!(f, "the {library} was not found (tried {})", tried.join("; "))?;
+                remedy.map_or(Ok(()), |remedy| write!(f, "; {remedy}"))
             }
             Self::MissingSymbol { library, symbol } => write!(f, "the {library} has no {symbol}"),
             Self::AlreadyLoaded { library } => {
@@ -207,4 +223,4 @@ macro_rules! unavailable {
     )*};
 }
 
-unavailable!(() = (), i32 = -1, u32 = 0, u64 = 0);
+unavailable!(() = (), i32 = -1, u32 = 0, u64 = 0, isize = -1, usize = 0);

@@ -116,12 +116,12 @@ fn failing_any_one_call_of_a_sample_gives_an_error_and_no_finding() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, [7; 1000]).unwrap();
     for sample in ALL {
+        let files = if sample.name == "checksum" { &[file.path()][..] } else { &[] };
         for nth in 1.. {
             let machine = Machine::new(Config::new());
             machine.fail_call(nth, CUDA_ERROR_UNKNOWN);
             let mut outcome = Ok(());
-            let calls =
-                machine.calls_during(|| outcome = machine.run(|| run(sample, &[file.path()])));
+            let calls = machine.calls_during(|| outcome = machine.run(|| run(sample, files)));
             if outcome.as_ref().is_err_and(|error| error.is::<Skip>()) && calls.is_empty() {
                 break;
             }

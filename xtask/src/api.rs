@@ -9,9 +9,10 @@ use anyhow::{Context as _, Result, ensure};
 use crate::{cargo, workspace};
 
 /// With their folders.
-const CRATES: [(&str, &str); 6] = [
+const CRATES: [(&str, &str); 7] = [
     ("cuda_kernels", "cuda-kernels"),
     ("cuda_kernels_build", "cuda-kernels/builder"),
+    ("cuda_math", "cuda-safe/math"),
     ("cuda_safe", "cuda-safe"),
     ("cuda_sim", "tests/sim"),
     ("cuda_sys", "cuda-sys"),
@@ -19,7 +20,10 @@ const CRATES: [(&str, &str); 6] = [
 ];
 
 /// What these hold is whatever the toolkit's headers have.
-const GENERATED: [&str; 6] = ["cupti", "driver", "nvrtc", "nvtx", "opengl", "runtime"];
+const GENERATED: [&str; 10] = [
+    "cublas", "cublaslt", "cufft", "cupti", "curand", "driver", "nvrtc", "nvtx", "opengl",
+    "runtime",
+];
 
 /// Compares the API with docs/api.txt, or writes that.
 pub(crate) fn run(write: bool) -> Result<bool> {

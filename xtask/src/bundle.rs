@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{cargo, workspace};
 
-const LIMIT: u64 = 40 << 20;
+const LIMIT: u64 = 56 << 20;
 
 pub(crate) fn write() -> Result<()> {
     // Tests of the build itself need Cargo, so they stay behind.

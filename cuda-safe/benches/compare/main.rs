@@ -14,6 +14,7 @@ mod graphs;
 mod host;
 mod kernels;
 mod launches;
+mod math;
 mod pipelines;
 mod race;
 mod regions;
@@ -72,6 +73,7 @@ fn run() -> Result<()> {
     allocations::run(&mut races, &streams);
     pipelines::run(&mut races, &ctx)?;
     kernels::run(&mut races, &streams.ours)?;
+    math::run(&mut races, &streams.ours)?;
     copies::run(&mut races, &streams)?;
     batches::run(&mut races, &streams)?;
     scale::run(&ctx, &card, &filter)?;

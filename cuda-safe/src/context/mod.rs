@@ -26,7 +26,7 @@ use self::handle::pop;
 use self::peers::Peers;
 use self::poison::Poisons;
 use crate::device::{Attribute, Device};
-use crate::error::{Error, ErrorKind, Result, report};
+use crate::error::{Error, Result, report};
 use crate::raw::{Handle, Mutex, Ownership, Slots, compat, driver, lock, rank};
 
 /// The contexts in use that are not primary.
@@ -170,7 +170,7 @@ impl Context {
             return Ok(());
         }
         Err(Error::refused(
-            ErrorKind::WrongContext,
+            crate::error::ErrorKind::WrongContext,
             format!("{feature} works only in a device's primary context"),
         ))
     }

@@ -25,7 +25,7 @@ pub(crate) enum Reach {
 #[derive(Default)]
 pub(super) struct Poisons {
     ever: AtomicBool,
-    all: Mutex<rank::List, Vec<(Weak<dyn Poison>, Reach)>>,
+    all: Mutex<rank::List, Vec<Entry>>,
 }
 
 impl Context {
@@ -55,3 +55,5 @@ impl Context {
         first.map_or(Ok(()), |poison| Err(poison.error().at(caller)))
     }
 }
+
+type Entry = (Weak<dyn Poison>, Reach);

@@ -1,11 +1,11 @@
 //! From status codes to `Result`s.
 
-use cuda_sys::driver::{CUDA_ERROR_NOT_READY, CUDA_SUCCESS, CUresult};
-use cuda_sys::runtime::{cudaError_t, cudaSuccess};
+use cuda_sys::Status;
+use cuda_sys::driver::{CUDA_ERROR_NOT_READY, CUresult};
 
 use super::{Code, Error, Result};
 
-/// Turns a raw driver or runtime call into a [`Result`](crate::Result), as `checkCudaErrors` does
+/// Turns a raw call of any library in [`sys`](crate::sys) into a [`Result`](crate::Result), as `checkCudaErrors` does
 /// in C. The error names the function, the code, and this file and line.
 ///
 /// ```
@@ -25,55 +25,13 @@ macro_rules! check {
     };
 }
 
-/// A status code that `check!` understands.
-#[diagnostic::on_unimplemented(message = "`check!` takes a `CUresult` or a `cudaError_t`")]
-pub trait Status: Copy {
-    /// The code, unless it means success.
-    fn failure(self) -> Option<Code>;
-}
-
-impl Status for CUresult {
-    #[inline]
-    fn failure(self) -> Option<Code> {
-        (self != CUDA_SUCCESS).then_some(Code::Driver(self))
-    }
-}
-
-impl Status for cudaError_t {
-    #[inline]
-    fn failure(self) -> Option<Code> {
-        (self != cudaSuccess).then_some(Code::Runtime(self))
-    }
-}
-
-#[cfg(feature = "nvrtc")]
-impl Status for cuda_sys::nvrtc::nvrtcResult {
-    fn failure(self) -> Option<Code> {
-        (self != cuda_sys::nvrtc::NVRTC_SUCCESS).then_some(Code::Nvrtc(self))
-    }
-}
-
-#[cfg(feature = "cupti")]
-impl Status for cuda_sys::cupti::CUptiResult {
-    fn failure(self) -> Option<Code> {
-        (self != cuda_sys::cupti::CUPTI_SUCCESS).then_some(Code::Cupti(self))
-    }
-}
-
-#[cfg(feature = "nccl")]
-impl Status for cuda_sys::nccl::ncclResult_t {
-    fn failure(self) -> Option<Code> {
-        (self != cuda_sys::nccl::ncclSuccess).then_some(Code::Nccl(self))
-    }
-}
-
 /// The body of `check!`.
 #[inline]
 #[track_caller]
 pub fn check_status(status: impl Status, expression: &'static str) -> Result<()> {
-    match status.failure() {
-        None => Ok(()),
-        Some(code) => Err(Error::from_code(function_in(expression), code)),
+    match status.code().number() {
+        0 => Ok(()),
+        _ => Err(Error::from_code(function_in(expression), Code::of(status.code()))),
     }
 }
 

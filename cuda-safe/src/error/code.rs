@@ -4,9 +4,9 @@
 use std::ffi::CStr;
 use std::ptr;
 
-use cuda_sys::Table;
 use cuda_sys::driver::{self, CUresult};
 use cuda_sys::runtime::{self, cudaError_t};
+use cuda_sys::{StatusCode, Table};
 
 /// The broad cause of an [`Error`](crate::Error). Its [`code`](crate::Error::code) is CUDA's exact one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,7 +16,7 @@ pub enum ErrorKind {
     NoDriver,
     /// There is a driver, but it sees no GPU.
     NoDevice,
-    /// NVRTC, CUPTI or NCCL could not be found.
+    /// An optional library, such as NVRTC, NCCL or cuBLAS, could not be found.
     MissingLibrary,
     /// The driver, or another library, lacks this one function.
     MissingSymbol,
@@ -46,6 +46,8 @@ pub enum ErrorKind {
     Network,
     /// CUPTI serves another tool, or has failed.
     Profiler,
+    /// Another library, such as cuBLAS, has failed.
+    Library,
     /// A file could not be read or written.
     Io,
     /// A callback or a host function panicked.
@@ -71,9 +73,33 @@ pub enum Code {
     /// From the library for collectives.
     #[cfg(feature = "nccl")]
     Nccl(cuda_sys::nccl::ncclResult_t),
+    /// From any other library, such as cuBLAS.
+    Library(StatusCode),
 }
 
 impl Code {
+    #[cold]
+    pub(super) fn of(status: StatusCode) -> Self {
+        let (number, is) = (status.number(), |table| ptr::eq(table, status.table()));
+        match () {
+            () if is(&driver::TABLE) => Self::Driver(CUresult(number as _)),
+            () if is(&runtime::TABLE) => Self::Runtime(runtime::cudaError(number as _)),
+            #[cfg(feature = "nvrtc")]
+            () if is(&cuda_sys::nvrtc::TABLE) => {
+                Self::Nvrtc(cuda_sys::nvrtc::nvrtcResult(number as _))
+            }
+            #[cfg(feature = "cupti")]
+            () if is(&cuda_sys::cupti::TABLE) => {
+                Self::Cupti(cuda_sys::cupti::CUptiResult(number as _))
+            }
+            #[cfg(feature = "nccl")]
+            () if is(&cuda_sys::nccl::TABLE) => {
+                Self::Nccl(cuda_sys::nccl::ncclResult_t(number as _))
+            }
+            () => Self::Library(status),
+        }
+    }
+
     /// The code as a number.
     pub fn number(self) -> u32 {
         match self {
@@ -85,6 +111,7 @@ impl Code {
             Self::Cupti(code) => code.0 as _,
             #[cfg(feature = "nccl")]
             Self::Nccl(code) => code.0 as _,
+            Self::Library(code) => code.number(),
         }
     }
 
@@ -100,6 +127,7 @@ impl Code {
             Self::Cupti(code) => code.name(),
             #[cfg(feature = "nccl")]
             Self::Nccl(code) => code.name(),
+            Self::Library(code) => code.name(),
         }
     }
 
@@ -108,6 +136,7 @@ impl Code {
     pub fn text(self) -> Option<&'static str> {
         let mut text = ptr::null();
         match self {
+            Self::Library(_) => {}
             // SAFETY: `text` is a valid output, and stays null on failure.
             Self::Driver(code) => _ = unsafe { driver::cuGetErrorString(code, &mut text) },
             // SAFETY: it accepts any number.
@@ -138,6 +167,7 @@ impl Code {
             Self::Cupti(_) => (&cuda_sys::cupti::TABLE, ErrorKind::Profiler),
             #[cfg(feature = "nccl")]
             Self::Nccl(_) => (&cuda_sys::nccl::TABLE, ErrorKind::Network),
+            Self::Library(code) => (code.table(), ErrorKind::Library),
         }
     }
 
@@ -155,6 +185,9 @@ impl Code {
             (Some("MISSING_LIBRARY"), None) => ErrorKind::MissingLibrary,
             (_, Some(CUDA_ERROR_INVALID_VALUE | CUDA_ERROR_INVALID_DEVICE)) => {
                 ErrorKind::InvalidArgument
+            }
+            (Some(name), None) if general == ErrorKind::Library && name.contains("_ALLOC") => {
+                ErrorKind::OutOfMemory
             }
             (_, Some(CUDA_ERROR_OUT_OF_MEMORY)) => ErrorKind::OutOfMemory,
             (_, Some(CUDA_ERROR_STUB_LIBRARY)) => ErrorKind::NoDriver,

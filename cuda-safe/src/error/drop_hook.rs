@@ -51,6 +51,11 @@ pub fn close<T>(value: T) -> Result<()> {
     CLOSING.try_with(Cell::take).ok().flatten().unwrap_or(Ok(())).map_err(|error| error.at(caller))
 }
 
+/// Sends the failure of a destructor of your own to [`close`], or else to the [drop hook](set_drop_hook).
+pub fn report_drop(outcome: Result<()>) {
+    report(outcome);
+}
+
 /// Disposes of a destructor's outcome.
 pub(crate) fn report(outcome: Result<()>) {
     let Err(error) = outcome else { return };

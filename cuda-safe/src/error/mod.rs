@@ -15,7 +15,7 @@ pub use self::check::check_status;
 pub(crate) use self::check::ready;
 pub use self::code::{Code, ErrorKind};
 pub(crate) use self::drop_hook::report;
-pub use self::drop_hook::{close, set_drop_hook};
+pub use self::drop_hook::{close, report_drop, set_drop_hook};
 pub use self::refused::Refused;
 
 /// The result of nearly every call in this crate.
@@ -68,6 +68,9 @@ impl Error {
             (ErrorKind::MissingSymbol, _) => "the library does not have this function".into(),
             // NVRTC's description of a code is its name.
             (ErrorKind::Compiler, _) => "the program was not compiled".into(),
+            _ if matches!(code, Code::Library(_)) => {
+                format!("the {} did not do the work", code.library().0.library()).into()
+            }
             _ => code.text().unwrap_or("no description is available").into(),
         };
         let mut error = Self::new(kind, text);
@@ -145,6 +148,18 @@ impl Error {
         Self::invalid(text.into())
     }
 
+    /// Creates an [`ErrorKind::OutOfBounds`] error, for a safe wrapper's own checks of sizes.
+    #[track_caller]
+    pub fn out_of_bounds(text: impl Into<String>) -> Self {
+        Self::refused(ErrorKind::OutOfBounds, text.into())
+    }
+
+    /// Creates an [`ErrorKind::WrongContext`] error, for a wrapper whose handle belongs to one context.
+    #[track_caller]
+    pub fn wrong_context(text: impl Into<String>) -> Self {
+        Self::refused(ErrorKind::WrongContext, text.into())
+    }
+
     /// The broad cause.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
@@ -212,6 +227,10 @@ impl Details {
             }
             (ErrorKind::MissingLibrary, _) if code.library().1 == ErrorKind::Network => {
                 "install NCCL, and put the folder of libnccl.so.2 in LD_LIBRARY_PATH"
+            }
+            // The text names the package.
+            (ErrorKind::MissingLibrary, _) if code.library().1 == ErrorKind::Library => {
+                return None;
             }
             (ErrorKind::MissingLibrary, _) => {
                 "it comes with the CUDA toolkit; name that in CUDA_HOME"

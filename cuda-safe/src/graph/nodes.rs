@@ -125,9 +125,8 @@ impl Graph {
             self.steps.push(Step { nodes, kind, after, resources });
             self.all_resources.take();
             // SAFETY: both are kernel nodes of live graphs.
-            self.finish_edit(
-                original.map_or(Ok(()), |from| unsafe { copy_attributes(from, node) }),
-            )?;
+            let copy = |from| unsafe { copy_attributes(from, node) };
+            self.finish_edit(original.map_or(Ok(()), copy))?;
             Ok(Node { graph: self.number, index: self.steps.len() - 1 })
         })
     }
@@ -164,8 +163,8 @@ impl Graph {
                 Work::Node(NodeParams::Kernel { params, .. }) => (*params, None),
                 Work::Node(_) => return Err(refused()),
                 Work::Graph(from) => match from.single()? {
-                    // SAFETY: it is a kernel node, which lives as long as `work`.
                     Some((one, CU_GRAPH_NODE_TYPE_KERNEL)) => {
+                        // SAFETY: it is a kernel node, which lives as long as `work`.
                         (unsafe { kernel_params(one)? }, Some(one))
                     }
                     _ => return Err(refused()),

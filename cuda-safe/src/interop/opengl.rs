@@ -218,7 +218,7 @@ impl Registration {
             ));
         }
         ctx.scope(|| {
-            self.last.iter().try_for_each(|last| stream.wait_fence(&last))?;
+            self.last.iter().try_for_each(|last| stream.wait_fence(last))?;
             // SAFETY: both handles are live, and `&mut self` shows that it is not mapped.
             stream.submit_untracked(|raw| unsafe {
                 driver!(cuGraphicsMapResources(1, &mut self.raw, raw))

@@ -22,6 +22,9 @@ use crate::memory::{Buffer, Memory};
 use crate::raw::{Mutex, check_may_call, check_not_forked, checked_lock, lock, rank};
 use crate::stream::Stream;
 
+/// A pointer variable that a region has set, and the value that it had before.
+type Link = (Variable<u64>, Buffer<u64>);
+
 /// Maps data until its closure ends. It comes from [`Offload::region`].
 ///
 /// As with [`std::thread::scope`], what it maps must outlive the closure, and stays borrowed to the
@@ -38,7 +41,7 @@ pub(super) struct RegionState {
     pub(super) offload: Offload,
     pub(super) arrivals: Arrivals,
     /// The link variables that have been set, with what they held before.
-    pub(super) links: Mutex<rank::OffloadRegion, Vec<(Variable<u64>, Buffer<u64>)>>,
+    pub(super) links: Mutex<rank::OffloadRegion, Vec<Link>>,
 }
 
 impl Offload {

@@ -10,6 +10,7 @@ pub(crate) trait Rank {
 
 macro_rules! ranks {
     ($($(#[$doc:meta])* $name:ident,)*) => {
+        #[allow(dead_code, reason = "some locks belong to optional features")]
         enum Level { $($name),* }
         $(
             $(#[$doc])*

@@ -10,11 +10,13 @@ mod error;
 mod fetch;
 mod host_compiler;
 mod libclang;
+mod package;
 mod search;
 mod toolkit;
 
 pub use error::Error;
 pub use host_compiler::HostCompiler;
 pub use libclang::Libclang;
+pub use package::Package;
 pub use search::Search;
 pub use toolkit::{Toolkit, Version};

@@ -5,16 +5,24 @@ use std::env::{self, consts::ARCH, consts::EXE_SUFFIX};
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 use std::{fmt, fs};
 
 use crate::fetch::{self, Download};
 use crate::toolkit::without_links;
-use crate::{Error, HostCompiler, Libclang, Toolkit};
+use crate::{Error, HostCompiler, Libclang, Package, Toolkit};
 
 /// A change to any of these can change what is found. `PATH` can too, but editors and
 /// terminals disagree about it, and each would rebuild after the other.
-const WATCHED: [&str; 6] =
-    ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX", "VIRTUAL_ENV", "LIBCLANG_PATH", "CUDA_SYS_CACHE"];
+const WATCHED: [&str; 7] = [
+    "CUDA_SYS_PREFIX_PATH",
+    "CUDA_HOME",
+    "CUDA_PATH",
+    "CONDA_PREFIX",
+    "VIRTUAL_ENV",
+    "LIBCLANG_PATH",
+    "CUDA_SYS_CACHE",
+];
 
 const FETCH_REMEDY: &str = "set CUDA_SYS_FETCH=1 and build again, which downloads it with pip";
 
@@ -27,13 +35,19 @@ pub struct Search {
     variables: HashMap<OsString, OsString>,
     system_root: PathBuf,
     fetch: bool,
+    /// The folders that Python imports from. Asking it takes a tenth of a second.
+    python_path: OnceLock<Candidates>,
 }
 
 impl Search {
     /// Reads this process's environment. Fetching is allowed if `CUDA_SYS_FETCH` is `1`.
     pub fn from_env() -> Self {
-        let mut search =
-            Self { variables: env::vars_os().collect(), system_root: "/".into(), fetch: false };
+        let mut search = Self {
+            variables: env::vars_os().collect(),
+            system_root: "/".into(),
+            fetch: false,
+            python_path: OnceLock::new(),
+        };
         // Windows spells it `Path`.
         search.variables.extend(env::var_os("PATH").map(|path| ("PATH".into(), path)));
         search.fetch = search.variable("CUDA_SYS_FETCH").is_some_and(|value| value == "1");
@@ -108,6 +122,22 @@ impl Search {
             return Ok(libclang);
         }
         self.download(&fetch::LIBCLANG, Libclang::open, refused)
+    }
+
+    /// Lists the folders that an optional library may be installed in, whether or not they exist:
+    /// those in `CUDA_SYS_PREFIX_PATH`, the toolkit, the conda prefix, Python's NVIDIA wheels and
+    /// `/usr`. These libraries are large, so they are never downloaded.
+    pub fn prefixes(&self, package: Package, toolkit: &Toolkit) -> Vec<PathBuf> {
+        let named = self.variable("CUDA_SYS_PREFIX_PATH").into_iter().flat_map(env::split_paths);
+        let sites = self.python_path().unwrap_or_default().into_iter();
+        let sites = sites.filter(|site| site.to_string_lossy().ends_with("-packages"));
+        named
+            .filter(|prefix| !prefix.as_os_str().is_empty())
+            .chain([toolkit.root().to_owned()])
+            .chain(self.conda_prefix())
+            .chain(sites.map(|site| package.in_wheels(&site, toolkit.version())))
+            .chain([self.system_root.join("usr")])
+            .collect()
     }
 
     /// Finds the C++ compiler that nvcc will call: `NVCC_CCBIN`, `CXX`, or the platform's own.
@@ -190,17 +220,25 @@ impl Search {
         found.ok_or_else(|| "there is no Python on PATH".into())
     }
 
+    fn python_path(&self) -> Candidates {
+        // The user's own folder is not on the path until pip has made it.
+        const PRINT: &str = "import site, sys\n\
+            user = [site.getusersitepackages()] if site.ENABLE_USER_SITE else []\n\
+            print(*dict.fromkeys(filter(None, sys.path + user)), sep='\\n')";
+        let ask = || {
+            let python = self.python()?;
+            let output = Command::new(&python).args(["-c", PRINT]).output();
+            let output =
+                output.map_err(|error| format!("{} does not run: {error}", python.display()))?;
+            Ok(String::from_utf8_lossy(&output.stdout).lines().map(PathBuf::from).collect())
+        };
+        self.python_path.get_or_init(ask).clone()
+    }
+
     fn in_python(&self, inner: &str) -> Candidates {
         let python = self.python()?;
-        let output = Command::new(&python)
-            .args(["-c", "import sys; print('\\n'.join(filter(None, sys.path)))"])
-            .output()
-            .map_err(|error| format!("{} does not run: {error}", python.display()))?;
-        let found: Vec<PathBuf> = String::from_utf8_lossy(&output.stdout)
-            .lines()
-            .map(|folder| Path::new(folder).join(inner))
-            .filter(|folder| folder.is_dir())
-            .collect();
+        let folders = self.python_path()?.into_iter().map(|folder| folder.join(inner));
+        let found: Vec<PathBuf> = folders.filter(|folder| folder.is_dir()).collect();
         if found.is_empty() {
             return Err(format!("{} has no {inner} among its packages", python.display()));
         }

@@ -59,13 +59,7 @@ impl Toolkit {
         if !root.is_dir() {
             return Err("no such folder".into());
         }
-        let target = if ARCH == "aarch64" { "sbsa" } else { ARCH };
-        let bases = [
-            root.join(format!("targets/{target}-linux")),
-            root.join(format!("targets/{ARCH}-linux")),
-            root.to_owned(),
-            root.join("Library"),
-        ];
+        let bases = bases(root);
         let find = |folders: &[&str], files: &[&str]| -> Option<PathBuf> {
             let mut candidates =
                 bases.iter().flat_map(|base| folders.iter().map(|folder| base.join(folder)));
@@ -122,6 +116,17 @@ impl Toolkit {
     pub fn origin(&self) -> &str {
         self.origin
     }
+}
+
+/// The folders under `root` in which some installer puts `include` and `lib`.
+pub(crate) fn bases(root: &Path) -> [PathBuf; 4] {
+    let target = if ARCH == "aarch64" { "sbsa" } else { ARCH };
+    [
+        root.join(format!("targets/{target}-linux")),
+        root.join(format!("targets/{ARCH}-linux")),
+        root.to_owned(),
+        root.join("Library"),
+    ]
 }
 
 /// nvcc finds its own parts relative to the path that it was called by.

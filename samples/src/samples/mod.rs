@@ -6,9 +6,12 @@ mod async_api;
 mod bandwidth;
 mod checksum;
 mod cooperative;
+mod decoder;
 mod device_query;
 mod driver_api;
+mod fft;
 mod futures;
+mod gemm;
 mod graph;
 mod growable;
 mod image;
@@ -19,6 +22,7 @@ mod offload;
 mod opengl;
 mod overlap;
 mod peer_copy;
+mod random;
 mod runtime_api;
 mod trace;
 mod unified_memory;
@@ -155,6 +159,26 @@ pub(crate) const ALL: &[Sample] = &[
         about: "processes sum their arrays through NCCL, on one machine or many",
         run: Run::Plain(all_reduce::run),
     },
+    Sample {
+        name: "gemm",
+        about: "a batch of half-precision matrix products, with cuBLAS",
+        run: Run::Plain(gemm::run),
+    },
+    Sample {
+        name: "fft",
+        about: "finds the tones in a signal and filters one out, with cuFFT",
+        run: Run::Plain(fft::run),
+    },
+    Sample {
+        name: "random",
+        about: "normally distributed numbers, with cuRAND",
+        run: Run::Plain(random::run),
+    },
+    Sample {
+        name: "decoder",
+        about: "GPT-2 as a graph: a tiny model, or the one in a safetensors file",
+        run: Run::WithFile(decoder::run),
+    },
 ];
 
 impl Sample {
@@ -174,6 +198,14 @@ pub(crate) struct Skip(String);
 impl Skip {
     fn because(why: impl fmt::Display) -> anyhow::Error {
         anyhow::Error::msg(Self(format!("{why:#}")))
+    }
+
+    /// Turns the lack of an optional library into a reason to skip.
+    fn if_missing(error: cuda_safe::Error) -> anyhow::Error {
+        match error.kind() {
+            cuda_safe::ErrorKind::MissingLibrary => Self::because(error),
+            _ => error.into(),
+        }
     }
 
     fn on_simulator(why: &str) -> Result<()> {

@@ -4,6 +4,7 @@
 
 mod arrays;
 mod batches;
+mod blas;
 mod callbacks;
 mod capture;
 mod conformance;
@@ -27,6 +28,7 @@ mod launchers;
 mod launches;
 mod managed;
 mod mappings;
+mod math;
 mod misuse;
 mod modules;
 mod nccl;

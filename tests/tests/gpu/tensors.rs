@@ -73,7 +73,7 @@ fn a_call_uses_the_view_whose_length_it_has_checked() -> Result<()> {
     let mut y = s.zeros::<f32>(4)?;
     s.copy(&fickle, &mut y.slice_mut(..1)?)?;
     cuda_kernels::axpy(s, 1.0, &fickle, &mut y)?;
-    s.copy_batch([(&fickle, y.slice_mut(3..)?)])?;
+    s.copy_batch([(fickle, y.slice_mut(3..)?)])?;
     assert_eq!(s.download(&y)?, [2.0, 2.0, 3.0, 1.0]);
     Ok(())
 }

@@ -12,7 +12,7 @@ use super::shape::FACES;
 use crate::context::Context;
 use crate::error::{Code, Error, Result, report};
 use crate::raw::{Handle, Ownership, driver};
-use crate::track::{Access, Protections, Tracked, Tracker};
+use crate::track::{Access, Tracked, Tracker};
 
 /// The handle of an [`Array`](super::Array).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,7 +123,8 @@ impl Storage {
         absence: &'static str,
         face: impl Fn(usize, usize) -> Result<CUarray>,
     ) -> Result<Self> {
-        self.tracker = Tracker::with_protections(self.levels.len(), Protections::new(absence));
+        self.tracker =
+            Tracker::with_protections(self.levels.len(), crate::track::Protections::new(absence));
         self.lent = true;
         if self.shape.is_cubemap() {
             let face = |at: usize| face(at % FACES, at / FACES).map(Handle);

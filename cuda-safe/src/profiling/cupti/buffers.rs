@@ -22,8 +22,7 @@ const MOST_BUFFERS: usize = 256;
 static LENT: AtomicUsize = AtomicUsize::new(0);
 
 /// It is never held during a call of CUPTI that could complete a buffer.
-pub(super) static LOGS: Mutex<rank::Recorders, Vec<Arc<Mutex<rank::Log, Option<Log>>>>> =
-    Mutex::new(Vec::new());
+pub(super) static LOGS: Mutex<rank::Recorders, Vec<SharedLog>> = Mutex::new(Vec::new());
 
 pub(super) fn register() -> Result<()> {
     // SAFETY: both are plain functions.
@@ -82,3 +81,5 @@ unsafe extern "C" fn take_back(_: CUcontext, _: u32, buffer: *mut u8, _: usize, 
     }
     LENT.fetch_sub(1, Ordering::Relaxed);
 }
+
+type SharedLog = Arc<Mutex<rank::Log, Option<Log>>>;

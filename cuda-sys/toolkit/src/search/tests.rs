@@ -17,8 +17,12 @@ impl Machine {
         static ALONE: Mutex<()> = Mutex::new(());
         let _alone = ALONE.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         let folder = tempfile::Builder::new().prefix("a machine ").tempdir().unwrap();
-        let search =
-            Search { variables: HashMap::new(), system_root: folder.path().into(), fetch: false };
+        let search = Search {
+            variables: HashMap::new(),
+            system_root: folder.path().into(),
+            fetch: false,
+            python_path: OnceLock::new(),
+        };
         let mut machine = Self { folder, search, _alone };
         machine.set("HOME", "home");
         machine.set("PATH", "bin");
@@ -49,12 +53,13 @@ impl Machine {
     }
 
     /// A Python whose pip runs `script` with `$target` set, and counts its runs in `pip.log`.
-    fn python(&self, script: &str) {
+    fn python(&mut self, script: &str) {
+        self.search.python_path.take();
         let here = self.folder.path().display();
         self.write(
             "bin/python3",
             &format!(
-                "#!/bin/sh\ncd '{here}'\n[ \"$1\" = -c ] && echo '{here}/site' && exit\n\
+                "#!/bin/sh\ncd '{here}'\n[ \"$1\" = -c ] && echo '{here}/site-packages' && exit\n\
                  echo \"$@\" >> pip.log\nfor target; do :; done\n{script}\n"
             ),
         );
@@ -112,7 +117,7 @@ fn places_are_tried_in_the_documented_order() {
     };
     next(&machine, "home/.cache/cuda-sys/cuda-13.0.88/nvidia/cu13", "");
     machine.python("exit 1");
-    next(&machine, "site/nvidia/cu13", "");
+    next(&machine, "site-packages/nvidia/cu13", "");
     machine.set("CONDA_PREFIX", "conda");
     next(&machine, "conda", &format!("targets/{ARCH}-linux"));
     next(&machine, "usr/local/cuda-12.9", "");
@@ -139,7 +144,7 @@ fn a_wrong_explicit_path_does_not_fall_through() {
 
 #[test]
 fn nothing_is_downloaded_unless_allowed() {
-    let machine = Machine::bare();
+    let mut machine = Machine::bare();
     machine.python("exit 0");
     assert!(machine.search.toolkit().is_err());
     assert!(!machine.at("pip.log").exists());
@@ -181,4 +186,48 @@ fn a_damaged_cache_is_replaced() {
     fs::remove_file(machine.search.toolkit().unwrap().nvcc()).unwrap();
     assert!(machine.search.toolkit().unwrap().nvcc().is_file());
     assert_eq!(machine.cached().len(), 1);
+}
+
+#[test]
+fn an_optional_library_is_found_wherever_its_installers_put_it() {
+    let places = [
+        (Package::CUBLAS, 13000, "named/targets/x86_64-linux/include/cublas_v2.h"),
+        (Package::CUFFT, 13000, "cuda/include/cufft.h"),
+        (Package::CUDNN, 13000, "conda/include/cudnn.h"),
+        (Package::CURAND, 13000, "site-packages/nvidia/cu13/include/curand.h"),
+        (Package::CUDNN, 13000, "site-packages/nvidia/cudnn/include/cudnn.h"),
+        (Package::NVML, 12040, "site-packages/nvidia/nvml_dev/include/nvml.h"),
+        (Package::CUDNN, 12040, "usr/include/x86_64-linux-gnu/cudnn.h"),
+    ];
+    for (package, version, header) in places {
+        let (mut machine, header) = (Machine::bare(), header.replace("x86_64", ARCH));
+        machine.toolkit("cuda", ".", version);
+        machine.set("CUDA_HOME", "cuda");
+        machine.set("CONDA_PREFIX", "conda");
+        machine.set("CUDA_SYS_PREFIX_PATH", "named");
+        machine.python("");
+        machine.write(&header, "");
+        let toolkit = machine.search.toolkit().unwrap();
+        let prefixes = machine.search.prefixes(package, &toolkit);
+        let found = package.include_dir(&prefixes, toolkit.version()).unwrap();
+        assert_eq!(found, machine.at(&header).parent().unwrap());
+    }
+}
+
+#[test]
+fn a_missing_library_names_its_packages_and_is_never_downloaded() {
+    let mut machine = Machine::bare();
+    machine.toolkit("cuda", ".", 12040);
+    machine.set("CUDA_HOME", "cuda");
+    machine.python("");
+    machine.search.fetch = true;
+    // This wheel is for another major version than the toolkit.
+    machine.write("site-packages/nvidia/cu13/include/cublas_v2.h", "");
+    let toolkit = machine.search.toolkit().unwrap();
+    let prefixes = machine.search.prefixes(Package::CUBLAS, &toolkit);
+    let text = Package::CUBLAS.include_dir(&prefixes, toolkit.version()).unwrap_err().to_string();
+    for part in ["cublas_v2.h", "nvidia-cublas-cu12`", "libcublas-dev`", "libcublas-dev-12-4`"] {
+        assert!(text.contains(part), "no {part} in: {text}");
+    }
+    assert!(!machine.at("pip.log").exists());
 }

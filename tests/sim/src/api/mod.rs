@@ -26,6 +26,7 @@ macro_rules! functions {
 }
 
 mod arrays;
+mod blas;
 mod contexts;
 mod devices;
 mod errors;
@@ -86,6 +87,7 @@ pub(crate) fn install(missing: &[&str]) -> std::result::Result<(), String> {
     )?;
     let runtime = [&runtime::table(), &linked::table(), &errors::runtime()[..]].concat();
     redirect::runtime(&fill(tables[1], runtime, missing)?)?;
+    blas::install()?;
     if cuda_sys::linked::listen(world::learn_linked) {
         Ok(())
     } else {

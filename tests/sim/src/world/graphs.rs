@@ -37,6 +37,8 @@ impl Node {
     pub(crate) fn kind(&self) -> CUgraphNodeType {
         match self.work {
             Work::Launch { .. } => CU_GRAPH_NODE_TYPE_KERNEL,
+            // It has no parameters that a program could copy, as a kernel node has.
+            Work::Gemm(_) => CU_GRAPH_NODE_TYPE_GRAPH,
             Work::Copy { .. } | Work::CopyRows { .. } => CU_GRAPH_NODE_TYPE_MEMCPY,
             Work::Fill { .. } => CU_GRAPH_NODE_TYPE_MEMSET,
             Work::HostFn(_) => CU_GRAPH_NODE_TYPE_HOST,

@@ -6,6 +6,7 @@ mod blocking;
 mod capture;
 mod contexts;
 mod events;
+mod gemm;
 mod graphs;
 mod managed;
 mod mappings;
@@ -30,6 +31,7 @@ use cuda_sys::driver::{
 pub(crate) use self::allocation::Kind;
 pub(crate) use self::arrays::image;
 pub(crate) use self::blocking::{BLOCKED, Callback, HostFn, ValueOp};
+pub(crate) use self::gemm::{Gemm, Operand};
 pub(crate) use self::mappings::PAGE;
 pub(crate) use self::modules::{
     MOST_SHARED_BYTES, MOST_SHARED_BYTES_ON_REQUEST, MOST_THREADS, learn_linked,
@@ -59,6 +61,8 @@ pub(crate) struct World {
     findings: Vec<Finding>,
     /// How the call in progress must fail, because of a finding.
     pub(crate) verdict: Option<Failure>,
+    /// The stream that each cuBLAS handle is set to, as the program named it.
+    pub(crate) blas_streams: BTreeMap<Id, usize>,
     last_id: Id,
     /// Counts operations and host waits, in the order in which the host made them.
     sequence: u64,
@@ -174,6 +178,7 @@ pub(crate) fn finish_all() -> Vec<Finding> {
 impl World {
     fn leak(number: usize, config: Config) -> &'static Mutex<Self> {
         Box::leak(Box::new(Mutex::new(Self {
+            blas_streams: BTreeMap::new(),
             number,
             config,
             injections: Vec::new(),
@@ -203,7 +208,7 @@ impl World {
         })))
     }
 
-    fn new_id(&mut self) -> Id {
+    pub(crate) fn new_id(&mut self) -> Id {
         self.last_id += 1;
         self.last_id
     }

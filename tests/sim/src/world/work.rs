@@ -9,7 +9,7 @@ use cuda_sys::driver::{CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_NOT_SUPPORTED};
 
 use super::order::Op;
 use super::touch::Toucher;
-use super::{Callback, HostFn, Id, Kind, Result, ValueOp, World, fail, invalid};
+use super::{Callback, Gemm, HostFn, Id, Kind, Result, ValueOp, World, fail, invalid};
 use crate::FindingKind;
 use crate::exec::{Fault, Launch, Touch};
 
@@ -52,6 +52,7 @@ pub(crate) enum Work {
         /// To each argument, for whoever asks a graph's node for them.
         pointers: Vec<usize>,
     },
+    Gemm(Gemm),
     Value(ValueOp),
     HostFn(HostFn),
     Callback(Callback),
@@ -187,6 +188,7 @@ impl World {
         match work {
             Work::Nothing | Work::HostFn(_) | Work::Callback(_) | Work::Child(_) => {}
             Work::Value(value) => self.run_value_op(op, value)?,
+            Work::Gemm(gemm) => gemm.run(&mut Toucher::new(self, op, Some(context)))?,
             Work::Stamp(time) => time.store(self.nanoseconds, Relaxed),
             Work::Free(address) => {
                 if op.was_behind_a_wait() && self.memory.allocations.contains_key(&address) {

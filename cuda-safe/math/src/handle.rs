@@ -1,0 +1,111 @@
+//! The libraries' handles, and the checks that all of their calls share.
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use cuda_safe::{
+    Buffer, Context, DevicePtr, Error, Pod, Result, Stream, outside_capture, report_drop,
+};
+
+/// A library's handle, which is destroyed with its context current.
+#[derive(Debug)]
+pub(crate) struct Handle<H: Copy> {
+    pub(crate) raw: H,
+    destroy: unsafe fn(H) -> Result<()>,
+    ctx: Context,
+}
+
+// SAFETY: the libraries tie no handle to a thread, and each owner lets one thread at a time use it.
+unsafe impl<H: Copy> Send for Handle<H> {}
+// SAFETY: as above.
+unsafe impl<H: Copy> Sync for Handle<H> {}
+
+impl<H: Copy> Handle<H> {
+    /// Calls `create` with the context current. It must replace `blank` with a handle, or fail.
+    #[track_caller]
+    pub(crate) fn new(
+        ctx: &Context,
+        mut blank: H,
+        create: impl FnOnce(&mut H) -> Result<()>,
+        destroy: unsafe fn(H) -> Result<()>,
+    ) -> Result<Self> {
+        let mut made = None;
+        ctx.with_current(|| {
+            create(&mut blank).map(|()| made = Some(Self { raw: blank, destroy, ctx: ctx.clone() }))
+        })??;
+        Ok(made.expect("it has been created"))
+    }
+
+    /// Fails unless `stream` is of the handle's context.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn check(&self, stream: &Stream) -> Result<()> {
+        check_context(&self.ctx, stream)
+    }
+}
+
+impl<H: Copy + 'static> Handle<H> {
+    /// Allocates zeroed scratch memory that keeps the handle alive until its last use has run.
+    ///
+    /// A plan or a generator has device memory of its own, which the tracker cannot see. Each call
+    /// declares that it writes this buffer, so the calls are ordered, and a graph keeps the handle.
+    #[track_caller]
+    pub(crate) fn scratch<T: Pod + Send + Sync>(
+        self: &Arc<Self>,
+        stream: &Stream,
+        len: usize,
+    ) -> Result<Buffer<T>> {
+        outside_capture(|| {
+            let memory = stream.zeros::<T>(len.max(1))?;
+            let (raw, len) = (memory.as_raw(), memory.len());
+            // SAFETY: the memory is initialised on this stream, and is used only through the result.
+            unsafe { Buffer::borrow_raw(stream, raw, len, (Arc::clone(self), memory)) }
+        })
+    }
+}
+
+impl<H: Copy> Drop for Handle<H> {
+    fn drop(&mut self) {
+        // SAFETY: the handle is ours, and nothing uses it any more.
+        let destroy = || unsafe { (self.destroy)(self.raw) };
+        report_drop(self.ctx.with_current(destroy).and_then(|destroyed| destroyed));
+    }
+}
+
+#[inline]
+#[track_caller]
+pub(crate) fn check_context(ctx: &Context, stream: &Stream) -> Result<()> {
+    if stream.context() == ctx {
+        return Ok(());
+    }
+    Err(Error::wrong_context("the stream is of another context than the library's handle"))
+}
+
+/// Fails unless the operand called `name` has exactly `expected` elements.
+#[inline]
+#[track_caller]
+pub(crate) fn check_len(name: &str, len: usize, expected: usize) -> Result<()> {
+    if len == expected {
+        return Ok(());
+    }
+    Err(Error::invalid_argument(format!("{name} has {len} elements, and should have {expected}")))
+}
+
+/// Fails unless the operand called `name` starts at a multiple of `bytes`.
+#[inline]
+#[track_caller]
+pub(crate) fn check_alignment<T>(name: &str, start: DevicePtr<T>, bytes: usize) -> Result<()> {
+    if start.as_raw().is_multiple_of(bytes as u64) {
+        return Ok(());
+    }
+    Err(Error::invalid_argument(format!(
+        "{name} must start at a multiple of {bytes} bytes, and starts at {:#x}",
+        start.as_raw()
+    )))
+}
+
+/// Returns a stream for work that must run now: `stream` itself, unless it is capturing.
+#[track_caller]
+pub(crate) fn live_stream(stream: &Stream) -> Result<Stream> {
+    if stream.is_capturing() { stream.context().new_stream() } else { Ok(stream.clone()) }
+}

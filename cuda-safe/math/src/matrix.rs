@@ -1,0 +1,185 @@
+//! Matrices in flat memory, and the checks that keep a library inside that memory.
+
+use cuda_safe::{Error, Memory, MemoryMut, Pod, Result, View, ViewMut};
+
+/// Where the elements of a matrix, or of a batch of matrices, lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Layout {
+    pub(crate) rows: usize,
+    pub(crate) columns: usize,
+    pub(crate) row_major: bool,
+    pub(crate) leading: usize,
+    pub(crate) count: usize,
+    pub(crate) stride: usize,
+}
+
+/// A matrix that a call reads. It is checked against its memory when it is used.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// # use cuda_math::Matrix;
+/// let memory = cuda_safe::Context::primary(0)?.new_stream()?.zeros::<f32>(10 * 512)?;
+/// // Ten tokens, each with eight heads of 64 values, as eight matrices of 10 by 64.
+/// let heads = Matrix::row_major(&memory, 10, 64).leading_dimension(512).batch(8, 64);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Matrix<'a, T> {
+    pub(crate) view: View<'a, T>,
+    pub(crate) layout: Layout,
+}
+
+/// A matrix that a call writes. It is described as a [`Matrix`] is.
+#[derive(Debug)]
+pub struct MatrixMut<'a, T> {
+    pub(crate) view: ViewMut<'a, T>,
+    pub(crate) layout: Layout,
+}
+
+macro_rules! describe {
+    ($matrix:ident, $memory:ty, $view:ident) => {
+        impl<'a, T: Pod> $matrix<'a, T> {
+            /// Describes a matrix whose rows follow each other, as in C and PyTorch.
+            pub fn row_major(memory: $memory, rows: usize, columns: usize) -> Self {
+                Self { view: memory.$view(), layout: Layout::dense(columns, rows).transposed() }
+            }
+
+            /// Describes a matrix whose columns follow each other, as in Fortran and cuBLAS.
+            pub fn column_major(memory: $memory, rows: usize, columns: usize) -> Self {
+                Self { view: memory.$view(), layout: Layout::dense(rows, columns) }
+            }
+
+            /// Sets the distance, in elements, from each row of a row-major matrix to the next, or
+            /// from each column of a column-major one.
+            #[must_use]
+            pub fn leading_dimension(self, leading: usize) -> Self {
+                Self { layout: Layout { leading, ..self.layout }, ..self }
+            }
+
+            /// Makes it `count` matrices, each `stride` elements after the one before. An input that
+            /// is no batch serves every matrix of the output's batch.
+            #[must_use]
+            pub fn batch(self, count: usize, stride: usize) -> Self {
+                Self { layout: Layout { count, stride, ..self.layout }, ..self }
+            }
+
+            /// Swaps its rows and columns. Nothing is copied.
+            #[must_use]
+            pub fn transposed(self) -> Self {
+                Self { layout: self.layout.transposed(), ..self }
+            }
+        }
+    };
+}
+
+describe!(Matrix, &'a impl Memory<Item = T>, view);
+describe!(MatrixMut, &'a mut impl MemoryMut<Item = T>, view_mut);
+
+impl Layout {
+    fn dense(rows: usize, columns: usize) -> Self {
+        Self { rows, columns, row_major: false, leading: rows.max(1), count: 1, stride: 0 }
+    }
+
+    fn transposed(self) -> Self {
+        Self { rows: self.columns, columns: self.rows, row_major: !self.row_major, ..self }
+    }
+
+    /// The length of the runs of elements that are contiguous, and their number.
+    pub(crate) fn runs(self) -> [usize; 2] {
+        if self.row_major { [self.columns, self.rows] } else { [self.rows, self.columns] }
+    }
+
+    pub(crate) fn is_empty(self) -> bool {
+        self.rows == 0 || self.columns == 0 || self.count == 0
+    }
+
+    /// How many elements one matrix covers, from its first to its last. It must not be empty.
+    fn span(self) -> u128 {
+        let [len, runs] = self.runs().map(|size| size as u128);
+        (runs - 1) * self.leading as u128 + len
+    }
+
+    /// Fails unless cuBLAS can be told of it, and it lies within `len` elements. Returns it with the
+    /// stride that a library should be given.
+    #[inline]
+    #[track_caller]
+    fn checked(self, name: &str, len: usize) -> Result<Self> {
+        let Self { rows, columns, leading, count, stride, .. } = self;
+        if (rows | columns | leading | count) > i32::MAX as usize {
+            let text = format!("{name} has a size of more than {}, cuBLAS's limit", i32::MAX);
+            return Err(Error::invalid_argument(text));
+        }
+        let least = self.runs()[0].max(1);
+        if leading < least {
+            let text = format!(
+                "the leading dimension of {name} is {leading}, and must be at least {least}"
+            );
+            return Err(Error::invalid_argument(text));
+        }
+        if self.is_empty() {
+            return Ok(Self { stride: 0, ..self });
+        }
+        let needed = (count as u128 - 1) * stride as u128 + self.span();
+        if needed > len as u128 {
+            return Err(Error::out_of_bounds(format!(
+                "{name} is {count} of {rows} by {columns} and needs {needed} elements, but its memory has {len}"
+            )));
+        }
+        Ok(Self { stride: if count == 1 { 0 } else { stride }, ..self })
+    }
+
+    /// Whether no two matrices of a batch that is not empty share an element. They may follow each
+    /// other, or lie side by side as attention heads do.
+    fn is_disjoint(self) -> bool {
+        let (len, stride) = (self.runs()[0], self.stride);
+        let side_by_side = stride >= len && (self.count - 1) * stride + len <= self.leading;
+        self.count == 1 || stride as u128 >= self.span() || side_by_side
+    }
+}
+
+/// The checked layouts of `c = a b`, with `c` column-major as cuBLAS needs it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Shapes {
+    pub(crate) a: Layout,
+    pub(crate) b: Layout,
+    pub(crate) c: Layout,
+    /// Whether `a` describes the caller's second factor, and `b` the first. A row-major product is
+    /// the column-major one of the transposes, in the other order.
+    pub(crate) swapped: bool,
+}
+
+impl Shapes {
+    #[inline]
+    #[track_caller]
+    pub(crate) fn new<A: Pod, B: Pod, C: Pod>(
+        a: &Matrix<'_, A>,
+        b: &Matrix<'_, B>,
+        c: &MatrixMut<'_, C>,
+    ) -> Result<Self> {
+        let (a, b) = (a.layout.checked("A", a.view.len())?, b.layout.checked("B", b.view.len())?);
+        let c = c.layout.checked("C", c.view.len())?;
+        if a.columns != b.rows || (a.rows, b.columns) != (c.rows, c.columns) {
+            let [a, b, c] = [a, b, c].map(|m| format!("{} by {}", m.rows, m.columns));
+            let text = format!("A is {a} and B is {b}, so their product cannot be C, which is {c}");
+            return Err(Error::invalid_argument(text));
+        }
+        if [a.count, b.count].iter().any(|count| ![1, c.count].contains(count)) {
+            let text =
+                format!("A, B and C are batches of {}, {} and {}", a.count, b.count, c.count);
+            return Err(Error::invalid_argument(text));
+        }
+        if !c.is_empty() && !c.is_disjoint() {
+            let text = format!("with a stride of {}, the matrices of C overlap", c.stride);
+            return Err(Error::invalid_argument(text));
+        }
+        Ok(match c.row_major {
+            true => Self { a: b.transposed(), b: a.transposed(), c: c.transposed(), swapped: true },
+            false => Self { a, b, c, swapped: false },
+        })
+    }
+
+    /// Puts something that belongs to each factor in the order of `a` and `b`.
+    pub(crate) fn ordered<T>(&self, first: T, second: T) -> [T; 2] {
+        if self.swapped { [second, first] } else { [first, second] }
+    }
+}
