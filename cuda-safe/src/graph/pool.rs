@@ -1,6 +1,7 @@
 //! Temporary memory that several graphs share.
 
 use std::fmt;
+use std::panic::Location;
 
 use super::Graph;
 use crate::context::Context;
@@ -70,10 +71,11 @@ impl Stream {
             let text = "the pool belongs to another context than the stream";
             return Err(Error::refused(ErrorKind::WrongContext, text).into());
         }
+        let caller = Location::caller();
         self.try_capture(|origin| {
             Temporaries::of(origin).share(&pool.blocks);
             let result = f(origin)?;
-            Temporaries::of(origin).move_outputs(origin)?;
+            Temporaries::of(origin).move_outputs(origin).map_err(|error| error.at(caller))?;
             Ok(result)
         })
     }

@@ -129,9 +129,8 @@ impl Temporaries {
 
     /// Records moving the buffers that are still held out of the shared blocks.
     pub(crate) fn move_outputs(&self, origin: &Stream) -> Result<()> {
-        let mut buffers = mem::take(&mut lock(&self.0).buffers);
-        buffers.retain(|buffer| Arc::strong_count(buffer) > HOLDERS_WHEN_DROPPED);
-        for output in buffers {
+        let buffers = mem::take(&mut lock(&self.0).buffers);
+        for output in buffers.iter().filter(|one| Arc::strong_count(one) > HOLDERS_WHEN_DROPPED) {
             if output.tracker.holders() > 1 {
                 return Err(Error::refused(
                     ErrorKind::Capture,
@@ -149,8 +148,8 @@ impl Temporaries {
             })?;
             output.address.store(own.address(), Ordering::Relaxed);
             let _shared = mem::replace(&mut *lock(block), own);
-            output.tracker.lock().recorded_work_only = false;
         }
+        buffers.iter().for_each(|buffer| buffer.tracker.lock().recorded_work_only = false);
         Ok(())
     }
 

@@ -318,9 +318,9 @@ unsafe fn free_behind_a_wait(a: &Stream, b: &Stream, word: u64, use_first: bool)
     };
     let write = || value_op(b, CU_STREAM_MEM_OP_WRITE_VALUE_32);
     let set = || unsafe { check!(cuMemsetD8Async(memory, 0, 4, b.as_raw())) };
+    if use_first { set().and_then(|()| write()) } else { write().and_then(|()| set()) }?;
     value_op(a, CU_STREAM_MEM_OP_WAIT_VALUE_32)?;
-    unsafe { check!(cuMemFreeAsync(memory, a.as_raw()))? };
-    if use_first { set().and_then(|()| write()) } else { write().and_then(|()| set()) }
+    unsafe { check!(cuMemFreeAsync(memory, a.as_raw())) }
 }
 
 #[test]
