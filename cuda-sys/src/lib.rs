@@ -43,6 +43,7 @@
 //! defines each function of `cuda.h` as a call through the table.
 #![allow(unsafe_code)]
 
+pub mod checker;
 pub mod linked;
 mod loader;
 #[cfg(any(feature = "cupti", feature = "nccl", feature = "nvrtc", has_packages))]

@@ -30,12 +30,12 @@ impl Wake for Sleeper {
     }
 }
 
-fn poll(future: &mut Pending<()>) -> Poll<cuda_safe::Result<()>> {
+fn poll<T>(future: &mut Pending<T>) -> Poll<cuda_safe::Result<T>> {
     let waker = Waker::from(Arc::new(Sleeper(thread::current())));
     pin!(future).poll(&mut task::Context::from_waker(&waker))
 }
 
-fn finish(mut future: Pending<()>) -> Result<()> {
+pub(crate) fn finish<T>(mut future: Pending<T>) -> Result<T> {
     loop {
         match poll(&mut future) {
             Poll::Ready(outcome) => return Ok(outcome?),

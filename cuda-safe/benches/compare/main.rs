@@ -21,6 +21,7 @@ mod regions;
 mod scale;
 mod slices;
 mod table;
+mod workloads;
 
 use std::env;
 use std::process::ExitCode;
@@ -65,6 +66,7 @@ fn run() -> Result<()> {
     let footprint = footprint::run(&mut races, &streams.ours)?;
     first::run(&mut races);
     launches::run(&mut races, &streams)?;
+    workloads::run(&mut races, &streams.ours, &filter)?;
     graphs::run(&mut races, &streams.ours)?;
     let idle = futures::run(&mut races, &ctx)?;
     callbacks::run(&mut races, &ctx)?;

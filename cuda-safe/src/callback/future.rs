@@ -1,4 +1,5 @@
-//! Waiting under any executor. A callback wakes the task, so nothing polls.
+//! Waiting under any executor. Short work is polled for, and for all else a callback wakes the task.
+#![allow(unsafe_code)]
 
 use std::fmt;
 use std::panic::Location;
@@ -6,9 +7,12 @@ use std::pin::Pin;
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::{self, Poll, Waker};
 
-use crate::copy::Source;
+use bytemuck::Pod;
+
 use crate::copy::sealed::Reading;
+use crate::copy::{ReadbackBatch, Source};
 use crate::error::{Error, ErrorKind, Result};
+use crate::memory::View;
 use crate::raw::{Mutex, ThreadKind, checked_lock, lock, rank, thread_kind};
 use crate::stream::{Event, EventState, Stream, as_transfer};
 
@@ -53,7 +57,21 @@ impl Event {
 
 impl<T: Send + 'static> Pending<T> {
     fn failed(error: Error) -> Self {
-        Self(Arc::new(Mutex::new(State::Ready(Err(error)))))
+        Self::ready(Err(error))
+    }
+
+    fn ready(outcome: Result<T>) -> Self {
+        Self(Arc::new(Mutex::new(State::Ready(outcome))))
+    }
+
+    /// As [`after`](Self::after), but it first polls the stream for a moment.
+    #[track_caller]
+    fn soon(stream: &Stream, finish: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
+        match stream.poll_briefly() {
+            Ok(true) => Self::ready(finish()),
+            Ok(false) => Self::after(stream, finish),
+            Err(error) => Self::failed(error),
+        }
     }
 
     /// Once `stream` gets here, a helper runs `finish`, unless nobody wants the result any more.
@@ -114,17 +132,29 @@ impl Stream {
     }
 
     /// [`synchronize`](Self::synchronize) as a future, for the work queued before this call.
+    ///
+    /// While the stream's awaited work tends to be short, the call itself polls for up to 50 µs, which
+    /// is less than being woken takes.
     #[track_caller]
     pub fn synchronize_async(&self) -> Pending<()> {
-        Pending::after(self, || Ok(()))
+        match self.is_worth_polling() {
+            true => Pending::soon(self, || Ok(())),
+            false => Pending::after(self, || Ok(())),
+        }
     }
 
     /// [`download`](Self::download) as a future, of what `src` holds at this point of the stream.
     ///
     /// It queues a copy on the device, so `src` is free at once, and that much more device memory
-    /// is in use until a helper thread has fetched it.
+    /// is in use until a helper thread has fetched it. A small result of short work goes straight to
+    /// the host, and is polled for as in [`synchronize_async`](Self::synchronize_async).
     #[track_caller]
     pub fn download_async<S: Source<Item: Send> + ?Sized>(&self, src: &S) -> Pending<Vec<S::Item>> {
+        if let Reading::Tracked(src) = src.reading()
+            && let Some(pending) = self.download_soon(src)
+        {
+            return pending;
+        }
         let snapshot = || -> Result<_> {
             self.check_live("a download")?;
             let snapshot = as_transfer(|| {
@@ -142,6 +172,28 @@ impl Stream {
             Ok((snapshot, side)) => Pending::after(self, move || side.download(&snapshot)),
             Err(error) => Pending::failed(error.at(Location::caller())),
         }
+    }
+
+    /// Downloads through a pinned block, if the result is small and likely to come soon.
+    #[track_caller]
+    fn download_soon<T: Pod + Send>(&self, src: View<'_, T>) -> Option<Pending<Vec<T>>> {
+        if src.region.bytes == 0 || src.region.is_pinned() || !self.is_worth_polling() {
+            return None;
+        }
+        let (mut blocks, len) = (ReadbackBatch::default(), src.len);
+        let place = match as_transfer(|| blocks.order(self, src.region)) {
+            Ok(place) => place?,
+            Err(error) => return Some(Pending::failed(error.at(Location::caller()))),
+        };
+        Some(Pending::soon(self, move || {
+            let mut result = vec![T::zeroed(); len];
+            // SAFETY: this runs only once the stream has passed the copy.
+            unsafe {
+                blocks.set_idle();
+                bytemuck::cast_slice_mut(&mut result).copy_from_slice(blocks.open(&place));
+            }
+            Ok(result)
+        }))
     }
 }
 

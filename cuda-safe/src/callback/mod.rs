@@ -6,6 +6,7 @@
 mod future;
 mod helpers;
 mod host_fn;
+mod polling;
 mod queue;
 
 pub use self::future::Pending;

@@ -42,7 +42,7 @@ pub(crate) enum Kind {
     /// From a pool, which it keeps alive, on this stream.
     Pooled {
         home: Stream,
-        _pool: Arc<RawPool>,
+        pool: Arc<RawPool>,
     },
     /// A buffer that a capture made in part of `block`. Its uses are handed to that on `home`.
     Temporary {
@@ -132,9 +132,15 @@ impl Allocation {
             });
         }
         let pool = pool.map_or_else(|| ctx.own_pool(), Ok)?;
-        let kind = Kind::Pooled { home: stream.clone(), _pool: Arc::clone(pool) };
+        let kind = Kind::Pooled { home: stream.clone(), pool: Arc::clone(pool) };
         let (mut tracker, exact) = (None, bytes_of::<T>(len)?);
         let mut allocation = Self::aligned::<T>(ctx, len, kind, |bytes| {
+            if let Some(cached) =
+                pool.caches.suits(bytes).then(|| pool.caches.take(stream, bytes)).flatten()
+            {
+                tracker = Some(Tracker::written_by(&stream.queue().lock(), exact));
+                return Ok(cached);
+            }
             ctx.with_room(bytes, || {
                 let queue = stream.queue().lock();
                 // SAFETY: the output is valid, and both handles are live.
@@ -259,6 +265,23 @@ impl Allocation {
     }
 }
 
+impl Allocation {
+    /// Frees pool memory in stream order, or leaves it in the cache of its `home`.
+    #[inline]
+    fn free_to(&self, pool: &RawPool, home: &Stream) -> Result<()> {
+        let (address, mut cached) = (self.address() - self.padding as u64, false);
+        self.tracker.free_after_uses(home, |queue| {
+            cached = pool.caches.suits(self.bytes)
+                && self.padding == 0
+                && Arc::ptr_eq(queue.queue, home.queue())
+                && queue.blocker.is_none();
+            // SAFETY: the memory is ours, and the stream follows every use of it.
+            if cached { Ok(()) } else { unsafe { driver!(cuMemFreeAsync(address, queue.raw())) } }
+        })?;
+        if cached { pool.caches.put(home, self.bytes, address) } else { Ok(()) }
+    }
+}
+
 impl Tracked for Allocation {
     fn tracker(&self) -> &Tracker {
         &self.tracker
@@ -282,11 +305,8 @@ impl Drop for Allocation {
         if let Kind::Lent = self.kind {
             return;
         }
-        if let (Kind::Pooled { home, .. }, true) = (&self.kind, self.ownership.is_owned()) {
-            // SAFETY: the memory is ours, and the stream follows every use of it.
-            let free =
-                |queue: &LockedQueue<'_>| unsafe { driver!(cuMemFreeAsync(address, queue.raw())) };
-            return report(self.ctx.scope(|| self.tracker.free_after_uses(home, free)));
+        if let (Kind::Pooled { home, pool }, true) = (&self.kind, self.ownership.is_owned()) {
+            return report(self.ctx.scope(|| self.free_to(pool, home)));
         }
         if let Kind::Temporary { home, block } = &self.kind {
             let block = Arc::clone(&lock(block));

@@ -3,6 +3,7 @@
 mod allocation;
 pub(crate) mod array;
 mod buffer;
+mod cache;
 mod graph_memory;
 mod guard;
 mod managed;

@@ -3,6 +3,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::Pod;
 use cuda_sys::driver::{self, CUmemoryPool};
@@ -47,6 +48,8 @@ pub struct PoolUsage {
     pub reserved: usize,
     /// In live buffers.
     pub used: usize,
+    /// The bytes of dropped buffers that streams keep for their next allocations. They are not `used`.
+    pub cached: usize,
     /// The most that `reserved` has been.
     pub peak_reserved: usize,
     /// The most that `used` has been.
@@ -119,9 +122,14 @@ impl Pool {
     #[track_caller]
     pub fn usage(&self) -> Result<PoolUsage> {
         self.ctx.scope(|| {
+            let cached = self.raw.caches.bytes();
             Ok(PoolUsage {
                 reserved: self.raw.bytes(driver::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?,
-                used: self.raw.bytes(driver::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?,
+                used: self
+                    .raw
+                    .bytes(driver::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?
+                    .saturating_sub(cached),
+                cached,
                 peak_reserved: self.raw.bytes(driver::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH)?,
                 peak_used: self.raw.bytes(driver::CU_MEMPOOL_ATTR_USED_MEM_HIGH)?,
             })
@@ -134,6 +142,7 @@ impl Pool {
     #[doc(alias("cuMemPoolTrimTo", "cudaMemPoolTrimTo", "hipMemPoolTrimTo"))]
     #[track_caller]
     pub fn trim(&self, keep: usize) -> Result<()> {
+        self.ctx.scope(|| self.raw.caches.empty())?;
         self.ctx.wait_for_gpu()?;
         self.ctx.scope(|| self.raw.trim(keep))
     }
@@ -148,7 +157,9 @@ impl Pool {
     #[doc(alias("cuMemPoolSetAttribute", "cudaMemPoolSetAttribute", "hipMemPoolSetAttribute"))]
     #[track_caller]
     pub fn set_release_threshold(&self, bytes: usize) -> Result<()> {
-        self.ctx.scope(|| self.raw.set_release_threshold(bytes))
+        // Whoever bounds the pool wants its memory back, so streams stop keeping any.
+        self.raw.caches.enabled.fetch_and(bytes == usize::MAX, Relaxed);
+        self.ctx.scope(|| self.raw.caches.empty().and(self.raw.set_release_threshold(bytes)))
     }
 
     /// The driver's handle, which is valid while this pool lives.

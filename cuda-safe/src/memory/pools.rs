@@ -4,10 +4,12 @@
 #![allow(unsafe_code)]
 
 use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 
 use cuda_sys::driver::*;
 
+use super::cache::Caches;
 use crate::context::Context;
 use crate::device::Device;
 use crate::error::{ErrorKind, Result, report};
@@ -20,11 +22,12 @@ pub(crate) struct RawPool {
     raw: Handle<CUmemoryPool>,
     device: Device,
     pub(super) ownership: Ownership,
+    pub(super) caches: Caches,
 }
 
 impl RawPool {
     pub(super) fn wrap(raw: CUmemoryPool, device: Device, ownership: Ownership) -> Self {
-        Self { raw: Handle(raw), device, ownership }
+        Self { raw: Handle(raw), device, ownership, caches: Caches::default() }
     }
 
     #[inline]
@@ -129,9 +132,11 @@ impl Context {
         let pools = self.slot::<Pools>();
         match pools.own.get() {
             Some(own) => Ok(own),
-            None => self
-                .scope(|| pools.create(self.device()))
-                .map(|made| pools.own.get_or_init(|| made)),
+            None => self.scope(|| {
+                let made = pools.create(self.device())?;
+                made.caches.enabled.store(!cuda_sys::checker::is_watching(), Relaxed);
+                Ok(pools.own.get_or_init(|| made))
+            }),
         }
     }
 
@@ -151,6 +156,7 @@ impl Context {
             return outcome;
         }
         let total = self.memory_info()?.total;
+        self.pools_of_device().iter().try_for_each(|pool| pool.caches.empty())?;
         for wait in [false, true].into_iter().filter(|_| bytes <= total) {
             match wait.then(|| self.wait_for_gpu()) {
                 // It is refused during a capture, and then the device is simply full.
@@ -170,10 +176,15 @@ impl Context {
         outcome.map_err(|error| error.with_note(note))
     }
 
+    /// The pools of ours on this device, in any context.
+    fn pools_of_device(&self) -> Vec<Arc<RawPool>> {
+        let mut pools: Vec<_> = lock(&ALL).iter().filter_map(Weak::upgrade).collect();
+        pools.retain(|pool| pool.device == self.device() && pool.ownership.is_owned());
+        pools
+    }
+
     fn trim_pools(&self) -> Result<()> {
-        let pools: Vec<_> = lock(&ALL).iter().filter_map(Weak::upgrade).collect();
-        let ours = |pool: &&Arc<RawPool>| pool.device == self.device() && pool.ownership.is_owned();
-        pools.iter().filter(ours).try_for_each(|pool| pool.trim(0))?;
+        self.pools_of_device().iter().try_for_each(|pool| pool.trim(0))?;
         if self.has_pools() { self.trim_graph_memory() } else { Ok(()) }
     }
 }

@@ -55,6 +55,8 @@ ranks! {
     Temporaries,
     /// What a capture has recorded.
     Capture,
+    /// A stream's freed buffers.
+    BufferCache,
     /// Held while anything is queued on a stream.
     Queue,
     /// Held while flags are written, and while work is ordered against a wait on one.

@@ -67,7 +67,7 @@ pub(crate) struct StreamState {
     key: [usize; 2],
     queue: Arc<Queue>,
     host_jobs: OnceLock<Arc<HostJobs>>,
-    slots: Slots<4>,
+    slots: Slots<6>,
 }
 
 /// How to make a [`Stream`].

@@ -16,6 +16,7 @@ mod graph;
 mod growable;
 mod image;
 mod ipc;
+mod load;
 mod matmul;
 mod nvrtc;
 mod offload;
@@ -178,6 +179,11 @@ pub(crate) const ALL: &[Sample] = &[
         name: "decoder",
         about: "GPT-2 as a graph: a tiny model, or the one in a safetensors file",
         run: Run::WithFile(decoder::run),
+    },
+    Sample {
+        name: "load",
+        about: "loads the tensors of a safetensors file (by default, one that it makes)",
+        run: Run::WithFile(load::run),
     },
 ];
 

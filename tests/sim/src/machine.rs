@@ -18,6 +18,7 @@ pub struct Config {
     pub(crate) memory_pools: bool,
     pub(crate) concurrent_managed_access: bool,
     pub(crate) pageable_access: bool,
+    pub(crate) shortcuts: bool,
     pub(crate) driver_version: u32,
     pub(crate) patience: Duration,
 }
@@ -32,6 +33,7 @@ impl Config {
             memory_pools: true,
             concurrent_managed_access: true,
             pageable_access: false,
+            shortcuts: false,
             driver_version: CUDA_VERSION,
             patience: Duration::from_secs(20),
         }
@@ -73,6 +75,13 @@ impl Config {
     #[must_use]
     pub fn pageable_access(self, pageable_access: bool) -> Self {
         Self { pageable_access, ..self }
+    }
+
+    /// Whether cuda-safe may cache freed buffers and poll for short work, as it does on a GPU. That
+    /// hides uses after free and unwritten reads, so it is only for testing those shortcuts.
+    #[must_use]
+    pub fn shortcuts(self, shortcuts: bool) -> Self {
+        Self { shortcuts, ..self }
     }
 
     /// How long a call waits for a value or a host function before that counts as stuck. By

@@ -15,6 +15,7 @@ mod dropped_mappings;
 mod ecosystem;
 mod elements;
 mod errors;
+mod files;
 mod flags;
 mod foreign;
 mod futures;

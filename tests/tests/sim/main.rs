@@ -13,6 +13,7 @@ mod offload;
 mod random_programs;
 mod readers;
 mod routes;
+mod shortcuts;
 mod soundness;
 mod virtual_memory;
 

@@ -11,7 +11,8 @@ mod program;
 #[test]
 fn random_programs_match_the_sequential_model_with_no_finding() {
     for seed in 0..400 {
-        let machine = Machine::new(Config::new().memory_pools(seed % 7 != 0));
+        let machine =
+            Machine::new(Config::new().memory_pools(seed % 7 != 0).shortcuts(seed % 3 == 0));
         machine.run(|| {
             if program::run(seed, true).unwrap() {
                 return;

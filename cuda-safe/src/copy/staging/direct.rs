@@ -3,13 +3,15 @@
 
 use std::ops::Range;
 
-use super::Transfer;
+use super::transfer::{Host, Transfer};
 use crate::context::Context;
 use crate::error::{Error, Result};
 
 pub(super) fn copy(transfer: &Transfer<'_>, range: Range<usize>) -> Result<()> {
-    let mut queued = Ok(());
-    transfer.host.each(range, &mut |place, plain| {
+    let (Host::Memory(runs), mut queued) = (transfer.host, Ok(())) else {
+        unreachable!("a file has its own fallback");
+    };
+    runs.each(range, &mut |place, plain| {
         if queued.is_ok() {
             // SAFETY: `finish` outlasts the use of the run.
             queued = unsafe { transfer.queue(place, plain) };

@@ -8,13 +8,13 @@ mod autotune;
 mod block;
 mod block_pool;
 mod direct;
+mod files;
 mod lease;
 mod options;
 mod pages;
 mod parallel_copy;
 mod pipeline;
 mod plan;
-#[cfg(feature = "offload")]
 mod readback;
 mod relay;
 mod single;
@@ -24,14 +24,13 @@ mod upload_arena;
 mod workers;
 
 use self::block_pool::BlockPool;
+pub(crate) use self::files::FileTransfer;
 pub use self::options::StagingOptions;
+pub(crate) use self::readback::ReadbackBatch;
 pub(crate) use self::relay::relay;
 pub(crate) use self::transfer::{Direction, Runs, Transfer};
 #[cfg(feature = "offload")]
-pub(crate) use self::{
-    direct::sync_or_abort,
-    readback::{Readback, ReadbackBatch},
-};
+pub(crate) use self::{direct::sync_or_abort, readback::Readback};
 use crate::error::Result;
 use crate::stream::as_transfer;
 use crate::track::Capture;

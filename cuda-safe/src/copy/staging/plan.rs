@@ -84,6 +84,21 @@ impl Plan {
         }
     }
 
+    /// For a file. Each piece is a system call, which is slower than a copy and may wait for a disk,
+    /// so pieces are larger and all the threads are of use.
+    pub(super) fn for_file(
+        of: &Transfer<'_>,
+        range: Range<usize>,
+        options: StagingOptions,
+    ) -> Self {
+        let (len, plain) = (range.len(), Self::new(of, range, options));
+        let share = (len / (4 * plain.all_threads)).next_power_of_two();
+        let piece = share.clamp(128 * KIB, MIB).min(plain.size.bytes());
+        let (pieces, held) = (len.div_ceil(piece), 64 * MIB);
+        let (threads, blocks) = (plain.all_threads.min(pieces), held / Size::Large.bytes());
+        Self { piece, pieces, threads, blocks, lead: held / piece, trial: false, ..plain }
+    }
+
     pub(super) fn pieces_per_block(&self) -> usize {
         self.size.bytes() / self.piece
     }

@@ -4,6 +4,7 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use super::FileTransfer;
 use super::store::{self, Store};
 use crate::error::Result;
 use crate::memory::{Memory, Region};
@@ -22,6 +23,14 @@ pub(crate) trait Runs: Sync {
     fn each(&self, range: Range<usize>, visit: &mut dyn FnMut(Range<usize>, *mut u8));
 }
 
+/// The host's end of a transfer.
+#[derive(Clone, Copy)]
+pub(super) enum Host<'a> {
+    Memory(&'a dyn Runs),
+    /// It also knows the device's end, which may be many regions.
+    File(&'a FileTransfer<'a>),
+}
+
 /// One run, which starts at this address.
 impl Runs for Handle<*mut u8> {
     fn each(&self, range: Range<usize>, visit: &mut dyn FnMut(Range<usize>, *mut u8)) {
@@ -33,7 +42,7 @@ pub(crate) struct Transfer<'a> {
     pub(super) stream: &'a Stream,
     pub(super) direction: Direction,
     pub(super) device: Region<'a>,
-    pub(super) host: &'a dyn Runs,
+    pub(super) host: Host<'a>,
     /// The address of a destination whose pages have probably never been touched.
     pub(super) untouched: Option<usize>,
 }
@@ -50,7 +59,7 @@ impl<'a> Transfer<'a> {
         host: &'a dyn Runs,
         device: Region<'a>,
     ) -> Self {
-        Self { stream, direction, device, host, untouched: None }
+        Self { stream, direction, device, host: Host::Memory(host), untouched: None }
     }
 
     #[inline]
@@ -94,6 +103,10 @@ impl<'a> Transfer<'a> {
     /// `range` must lie in the copy, and `host` be left to that many bytes of work until it has run.
     #[inline]
     pub(super) unsafe fn queue(&self, range: Range<usize>, host: *mut u8) -> Result<()> {
+        if let Host::File(file) = self.host {
+            // SAFETY: the caller's promise.
+            return unsafe { file.queue(range, host) };
+        }
         let len = range.len();
         let device = self.device.part(range.start, len).address();
         let access = if self.direction == Direction::Up {
@@ -119,7 +132,7 @@ impl<'a> Transfer<'a> {
 #[derive(Clone, Copy)]
 pub(super) struct HostHalf<'a> {
     direction: Direction,
-    host: &'a dyn Runs,
+    host: Host<'a>,
 }
 
 impl HostHalf<'_> {
@@ -130,8 +143,13 @@ impl HostHalf<'_> {
     /// `range` must lie in the copy. Nothing else may be using it, or that many bytes at `staged`.
     #[inline]
     pub(super) unsafe fn stage(self, range: Range<usize>, staged: *mut u8, store: Store) {
+        let runs = match self.host {
+            Host::Memory(runs) => runs,
+            // SAFETY: the caller's promise.
+            Host::File(file) => return unsafe { file.stage(range, staged) },
+        };
         // SAFETY: each run is within `range`, and valid by the promise made to `Transfer::new`.
-        self.host.each(range.clone(), &mut |place, plain| unsafe {
+        runs.each(range.clone(), &mut |place, plain| unsafe {
             let staged = staged.add(place.start - range.start);
             match self.direction {
                 Direction::Up => store::copy(plain, staged, place.len(), store),

@@ -88,6 +88,7 @@ pub(crate) fn install(missing: &[&str]) -> std::result::Result<(), String> {
     let runtime = [&runtime::table(), &linked::table(), &errors::runtime()[..]].concat();
     redirect::runtime(&fill(tables[1], runtime, missing)?)?;
     blas::install()?;
+    cuda_sys::checker::register(|| !world::get(this_machine()).config.shortcuts);
     if cuda_sys::linked::listen(world::learn_linked) {
         Ok(())
     } else {
@@ -127,6 +128,11 @@ fn fill(
     // SAFETY: each entry has its symbol's signature, and is a plain function.
     unsafe { table.set_resolver(resolver) }.map_err(|error| error.to_string())?;
     Ok(answers)
+}
+
+/// The current context's machine, or else the thread's.
+fn this_machine() -> usize {
+    Thread::with(|thread| thread.contexts.last().map_or(thread.world, |id| id >> 32))
 }
 
 /// The machine of a handle, unless it is null or one of the default streams.
@@ -186,9 +192,7 @@ impl Status for CUresult {
         machine: Option<usize>,
         body: impl Fn(&mut World, &str) -> Result,
     ) -> Self {
-        let here =
-            || Thread::with(|thread| thread.contexts.last().map_or(thread.world, |id| id >> 32));
-        let (number, began) = (machine.unwrap_or_else(here), Instant::now());
+        let (number, began) = (machine.unwrap_or_else(this_machine), Instant::now());
         let attempt = |world: &mut World| {
             catch_unwind(AssertUnwindSafe(|| body(world, name))).unwrap_or_else(|_| {
                 let message = format!("the simulator itself panicked in {name}");

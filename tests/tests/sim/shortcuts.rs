@@ -1,0 +1,94 @@
+//! The cache of freed buffers and the polling of futures, which are off while a checker watches.
+
+use std::pin::pin;
+use std::task::{self, Poll, Waker};
+
+use cuda_safe::{Buffer, Launch, Stream};
+use cuda_sim::Config;
+
+use crate::{on, tally};
+
+fn fast() -> Config {
+    Config::new().shortcuts(true)
+}
+
+/// One eager operation: a new output and a launch. The input is dropped.
+fn doubled(s: &Stream, x: Buffer<f32>) -> Buffer<f32> {
+    let mut y = unsafe { s.uninit(x.len()) }.unwrap();
+    unsafe { cuda_kernels::add(s, Launch::linear(1), &x, &x, &mut y, 1) }.unwrap();
+    y
+}
+
+#[test]
+fn an_eager_operation_is_one_driver_call_unless_a_checker_watches() {
+    let checked =
+        [("cuMemAllocFromPoolAsync", 10), ("cuMemFreeAsync", 10), ("cudaLaunchKernel", 10)];
+    for (config, expected) in [(fast(), &checked[2..]), (Config::new(), &checked[..])] {
+        on(config, |machine, s, _| {
+            let mut x = Some(doubled(s, s.upload(&[1.0]).unwrap()));
+            let calls =
+                tally(machine, || (0..10).for_each(|_| x = x.take().map(|x| doubled(s, x))));
+            assert_eq!((&calls[..], s.download(&x.unwrap()).unwrap()), (expected, vec![2048.0]));
+        });
+    }
+}
+
+#[test]
+fn a_cached_buffer_is_reused_only_after_every_streams_use_of_it() {
+    on(fast(), |_, a, b| {
+        let (mut x, mut seen) = (a.upload(&[1]).unwrap(), b.zeros(1).unwrap());
+        b.copy(&x, &mut seen).unwrap();
+        let address = x.as_raw();
+        a.download(&x).unwrap();
+        drop(x);
+        assert_ne!(b.zeros::<i32>(1).unwrap().as_raw(), address);
+        x = a.upload(&[2]).unwrap();
+        assert_eq!((x.as_raw(), a.download(&x).unwrap()), (address, vec![2]));
+        assert_eq!(b.download(&seen).unwrap(), [1]);
+    });
+}
+
+#[test]
+fn the_cache_is_bounded_and_counted_and_gives_its_memory_back() {
+    on(fast().memory(64 << 20), |_, a, b| {
+        let pool = a.context().pool().unwrap();
+        let held = || pool.usage().map(|usage| (usage.used, usage.cached)).unwrap();
+        let churn = |s: &Stream, count: usize, bytes: usize| {
+            drop(Vec::from_iter((0..count).map(|_| s.zeros::<u8>(bytes).unwrap())));
+        };
+        churn(a, 100, 1024);
+        assert_eq!(held(), (0, 32 * 1024));
+        pool.trim(0).unwrap();
+        assert_eq!((held(), pool.usage().unwrap().reserved), ((0, 0), 0));
+
+        churn(a, 7, 8 << 20);
+        assert_eq!(held(), (0, 56 << 20));
+        churn(b, 1, 60 << 20);
+        churn(&a.context().new_stream().unwrap(), 1, 1024);
+        assert_eq!(held(), (0, 0));
+
+        churn(a, 1, 1024);
+        pool.set_release_threshold(0).unwrap();
+        churn(a, 1, 1024);
+        assert_eq!(held(), (0, 0));
+    });
+}
+
+#[test]
+fn a_download_is_right_whether_polling_or_a_callback_sees_it_end() {
+    on(fast(), |_, s, other| {
+        let (gate, mut x) = (s.context().new_flag::<u32>().unwrap(), s.upload(&[0]).unwrap());
+        for round in 1..=20 {
+            if round % 4 == 0 {
+                s.wait_value(&gate, cuda_safe::Until::AtLeast(round)).unwrap();
+            }
+            s.fill(&mut x, round).unwrap();
+            let mut future = pin!(s.download_async(&x));
+            s.fill(&mut x, 0).unwrap();
+            other.write_value(&gate, round).unwrap();
+            s.synchronize().unwrap();
+            let outcome = future.as_mut().poll(&mut task::Context::from_waker(Waker::noop()));
+            assert!(matches!(outcome, Poll::Ready(Ok(found)) if found == [round]), "round {round}");
+        }
+    });
+}
