@@ -45,6 +45,12 @@ fn a_cached_buffer_is_reused_only_after_every_streams_use_of_it() {
         x = a.upload(&[2]).unwrap();
         assert_eq!((x.as_raw(), a.download(&x).unwrap()), (address, vec![2]));
         assert_eq!(b.download(&seen).unwrap(), [1]);
+
+        // Now the last use is on the other stream, which its home has not waited for.
+        b.copy(&x, &mut seen).unwrap();
+        drop(x);
+        assert_eq!(a.download(&a.upload(&[3]).unwrap()).unwrap(), [3]);
+        assert_eq!(b.download(&seen).unwrap(), [2]);
     });
 }
 
