@@ -35,6 +35,8 @@ pub mod types {
 /// cuBLAS, from `cublas_v2.h` and `cublasXt.h`.
 #[cfg(any(feature = "cublas", feature = "math"))]
 pub mod cublas {
+    pub use crate::runtime::cudaDataType;
+
     package!(
         "cublas",
         "cuBLAS library",
@@ -143,6 +145,19 @@ pub mod cusparse {
         format!("cusparse64_{CUSPARSE_VER_MAJOR}.dll")
     );
     crate::status::status!(cusparseStatus_t, STATUS_NAMES);
+
+    /// A few functions return a setting and no status. Without the library, that is no valid one.
+    macro_rules! settings {
+        ($($setting:ident),*) => {$(
+            impl crate::table::Unavailable for $setting {
+                fn because(_: crate::table::Missing) -> Self {
+                    Self(!0)
+                }
+            }
+        )*};
+    }
+
+    settings!(cusparseDiagType_t, cusparseFillMode_t, cusparseIndexBase_t, cusparseMatrixType_t);
 }
 
 /// NVML, which monitors GPUs, from `nvml.h`. Its library comes with the driver.

@@ -223,4 +223,4 @@ macro_rules! unavailable {
     )*};
 }
 
-unavailable!(() = (), i32 = -1, u32 = 0, u64 = 0, isize = -1, usize = 0);
+unavailable!(() = (), i32 = -1, u32 = 0, u64 = 0, i64 = -1, isize = -1, usize = 0);

@@ -14,7 +14,7 @@ use crate::context::Context;
 use crate::error::{Error, ErrorKind, Result, ready, report};
 use crate::raw::{Handle, Mutex, Ownership, driver, lock, rank};
 
-/// A point in a stream's work, to wait for or to time. A stream [records](Stream::record) it.
+/// A point in a stream's work, to wait for or to time. A stream [records](crate::Stream::record) it.
 ///
 /// Buffers are ordered without them. An event that was never recorded counts as done. One that was
 /// last recorded inside a capture can only be waited for by the streams of that capture.

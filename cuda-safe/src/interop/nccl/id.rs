@@ -8,7 +8,7 @@ use cuda_sys::nccl::*;
 use crate::check;
 use crate::device::Version;
 use crate::error::Result;
-use crate::ipc::exactly;
+use crate::interop::ipc::exactly;
 
 /// The library's version. It fails if there is no library.
 #[doc(alias = "ncclGetVersion")]

@@ -9,7 +9,7 @@ use crate::memory::{Axes, axes_of};
 
 pub(crate) const FACES: usize = 6;
 
-/// The kind and the size of an [`Array`](super::Array).
+/// The kind and the size of an [`Array`](crate::texture::Array).
 ///
 /// ```
 /// use cuda_safe::texture::Shape;

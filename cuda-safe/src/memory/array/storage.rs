@@ -14,7 +14,7 @@ use crate::error::{Code, Error, Result, report};
 use crate::raw::{Handle, Ownership, driver};
 use crate::track::{Access, Tracked, Tracker};
 
-/// The handle of an [`Array`](super::Array).
+/// The handle of an [`Array`](crate::texture::Array).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum RawArray {
