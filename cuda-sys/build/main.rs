@@ -38,6 +38,7 @@ fn run() -> Result<()> {
     let search = Search::from_env();
     search.rerun_if_changed();
     let toolkit = search.toolkit()?;
+    toolkit.rerun_if_moved();
     let libclang = search.libclang()?;
     // SAFETY: this script has one thread.
     unsafe { libclang.select() };

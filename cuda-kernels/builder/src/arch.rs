@@ -104,13 +104,17 @@ pub(crate) fn choose(
 }
 
 fn parse(word: &str) -> Option<Arch> {
+    let word = word.strip_suffix("+PTX").unwrap_or(word);
     let (name, machine_code, ptx) = match word.split_once('-') {
-        None => (word, true, true),
+        None => {
+            word.strip_prefix("compute_").map_or((word, true, true), |name| (name, false, true))
+        }
         Some((name, "real")) => (name, true, false),
         Some((name, "virtual")) => (name, false, true),
         Some(_) => return None,
     };
-    let name = name.strip_prefix("sm_").unwrap_or(name).replacen('.', "", 1);
+    let name =
+        name.strip_prefix("sm_").or(name.strip_prefix("sm")).unwrap_or(name).replacen('.', "", 1);
     let digits = name.strip_suffix(['a', 'f']).unwrap_or(&name);
     Some(Arch {
         number: digits.parse().ok()?,
@@ -140,10 +144,11 @@ mod tests {
 
     #[test]
     fn the_usual_spellings_are_understood() {
-        for wanted in ["80;90", "90,80", "sm_80 9.0", "8.0;;90;90", "native"] {
+        for wanted in ["80;90", "90,80", "sm_80 9.0", "8.0;;90;90", "8.0+PTX sm90", "native"] {
             assert_eq!(codes(wanted).unwrap(), "sm_80 compute_80 sm_90 compute_90");
         }
         assert_eq!(codes("90a-real;75-virtual").unwrap(), "compute_75 sm_90a");
+        assert_eq!(codes("compute_90").unwrap(), "compute_90");
     }
 
     #[test]

@@ -39,6 +39,8 @@ pub(crate) fn compile(
 
     let mut build = cc::Build::new();
     build.cpp(true).debug(false).warnings(false).opt_level(1).file(&source);
+    // With `-flto` in `CXXFLAGS`, the object would be of no use to Rust's linker.
+    build.flag_if_supported("-fno-lto");
     let key = cache::command_line(&build.try_get_compiler()?.to_command());
     cache::step(&source.with_extension("json"), key, &mut Trace::default(), |trace| {
         let objects = build.try_compile_intermediates()?;

@@ -18,23 +18,27 @@ use crate::emitted::text_of;
 const ENVIRONMENT: [&str; 5] =
     ["NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH", "CPLUS_INCLUDE_PATH"];
 
+/// The variables that name the architectures. The first that is set wins.
+const ARCHITECTURES: [&str; 2] = ["CUDAARCHS", "CUDA_COMPUTE_CAP"];
+
 pub(crate) struct Nvcc {
     toolkit: Toolkit,
     architectures: Vec<Arch>,
-    tool: cc::Tool,
+    /// The host compiler that cc has chosen, with the flags for this target and from `CXXFLAGS`.
+    host: cc::Tool,
     /// What the user has asked for.
     flags: Vec<String>,
     out_dir: PathBuf,
 }
 
 impl Nvcc {
-    /// Makes the same search as cuda-sys, and points cc and libclang's loader at what it finds.
+    /// Makes the same search as cuda-sys, and points libclang's loader at what it finds.
     pub(crate) fn find(flags: Vec<String>, oldest: u32) -> Result<Self> {
         let out_dir =
             env::var_os("OUT_DIR").ok_or("OUT_DIR is not set: call this from build.rs")?;
         let search = Search::from_env();
         search.rerun_if_changed();
-        for variable in ["CUDAARCHS"].iter().chain(&ENVIRONMENT) {
+        for variable in ARCHITECTURES.iter().chain(&ENVIRONMENT) {
             println!("cargo::rerun-if-env-changed={variable}");
         }
         let (toolkit, libclang) = (search.toolkit()?, search.libclang()?);
@@ -43,10 +47,8 @@ impl Nvcc {
             search.host_compiler()?;
         }
         // SAFETY: `Build` asks to be used while the build script has one thread.
-        unsafe {
-            libclang.select();
-            env::set_var("NVCC", toolkit.nvcc());
-        }
+        unsafe { libclang.select() };
+        toolkit.rerun_if_moved();
         let listing = run(Command::new(toolkit.nvcc()).arg("--list-gpu-code"))?;
         let native = || -> std::result::Result<String, String> {
             let query = toolkit
@@ -60,14 +62,15 @@ impl Nvcc {
                     .into(),
             )
         };
-        let architectures =
-            arch::choose(&env::var("CUDAARCHS").unwrap_or_default(), &listing, oldest, native)?;
+        let is_set = |name| Some((name, env::var(name).ok().filter(|list| !list.is_empty())?));
+        let (name, wanted) =
+            ARCHITECTURES.into_iter().find_map(is_set).unwrap_or((ARCHITECTURES[0], String::new()));
+        let architectures = arch::choose(&wanted, &listing, oldest, native)
+            .map_err(|text| text.replace(ARCHITECTURES[0], name))?;
 
         let mut build = cc::Build::new();
-        // With any debug info cc passes `-G`, which turns the optimisation of kernels off.
-        build.cuda(true).debug(false).warnings(false).opt_level(2);
-        let tool = build.ccbin(env::var_os("NVCC_CCBIN").is_none()).try_get_compiler()?;
-        Ok(Self { toolkit, architectures, tool, flags, out_dir: out_dir.into() })
+        let host = build.cpp(true).debug(false).warnings(false).opt_level(2).try_get_compiler()?;
+        Ok(Self { toolkit, architectures, host, flags, out_dir: out_dir.into() })
     }
 
     pub(crate) fn out_dir(&self) -> &Path {
@@ -129,8 +132,14 @@ impl Nvcc {
     }
 
     fn command(&self) -> Command {
-        let mut command = self.tool.to_command();
-        command.args(&self.flags);
+        let mut command = Command::new(self.toolkit.nvcc());
+        // nvcc 12.4 does not read the variable itself.
+        let named = env::var_os("NVCC_CCBIN").filter(|compiler| !compiler.is_empty());
+        command.arg("-ccbin").arg(named.unwrap_or_else(|| self.host.path().into()));
+        for flag in self.host.args().iter().filter_map(|flag| for_host(&flag.to_string_lossy())) {
+            command.arg("-Xcompiler").arg(flag);
+        }
+        command.envs(self.host.env().iter().cloned()).args(&self.flags);
         command
     }
 
@@ -205,6 +214,16 @@ impl Nvcc {
             Ok(())
         })
     }
+}
+
+/// Returns a flag of the host compiler as `-Xcompiler` needs it, unless it must be left out.
+fn for_host(flag: &str) -> Option<String> {
+    // `objcopy` cannot rename the symbols in an object for link-time optimisation.
+    if flag.starts_with("-flto") || flag == "-ffat-lto-objects" {
+        return None;
+    }
+    // nvcc splits at commas and spaces, except inside quotes.
+    Some(if flag.contains([',', ' ']) { format!("\"{flag}\"") } else { flag.into() })
 }
 
 /// How to learn which files a run of nvcc has read.

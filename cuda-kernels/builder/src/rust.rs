@@ -104,7 +104,7 @@ impl Output<'_> {
         Ok(format!(
             r#"const _: () = assert!(
     ::cuda_safe::sys::driver::CUDA_VERSION == {version},
-    "cuda-sys and these kernels were built with different toolkits: set CUDA_HOME",
+    "cuda-sys and these kernels were built with different toolkits: set CUDA_HOME, and run `cargo clean`",
 );
 
 {ALLOW}

@@ -44,6 +44,9 @@ struct Arena {
     /// The buffers that were not yet dropped at the last look.
     in_use: Vec<Place>,
     allocations_since_look: usize,
+    /// How often a buffer has been too large for every free range, although enough was free in all.
+    outgrown: usize,
+    free_bytes: usize,
 }
 
 struct Block {
@@ -88,8 +91,12 @@ impl Temporaries {
         arena.collect_dropped(live);
         if arena.best_fit(bytes).is_none() {
             // A full device is waited for, which must not happen under a lock.
+            let size = arena.size_of_next_block(bytes);
             drop(arena);
-            let block = new_block(live, bytes)?;
+            let block = new_block(live, size).or_else(|error| match error.kind() {
+                ErrorKind::OutOfMemory if size > bytes => new_block(live, bytes),
+                _ => Err(error),
+            })?;
             arena = lock(&self.0);
             arena.shared.iter().for_each(|shared| lock(shared).push(Arc::clone(&block)));
             arena.add_block(block);
@@ -171,6 +178,16 @@ impl Arena {
         self.give_back(index, 0..bytes);
     }
 
+    /// A block is as large as its first buffer. But if each buffer outgrows the last, that would give
+    /// every one a block of its own, so then room is left for larger ones.
+    fn size_of_next_block(&mut self, bytes: usize) -> usize {
+        if self.free_bytes < bytes {
+            return bytes;
+        }
+        self.outgrown += 1;
+        if self.outgrown > 2 { self.free_bytes.min(bytes.saturating_mul(4)) } else { bytes }
+    }
+
     fn best_fit(&self, bytes: usize) -> Option<(usize, usize, usize)> {
         self.free.range((bytes, 0, 0)..).next().copied()
     }
@@ -187,6 +204,7 @@ impl Arena {
     fn remove_free(&mut self, block: usize, start: usize) -> Option<usize> {
         let end = self.blocks[block].free.remove(&start)?;
         self.free.remove(&(end - start, block, start));
+        self.free_bytes -= end - start;
         Some(end)
     }
 
@@ -203,6 +221,7 @@ impl Arena {
         }
         self.blocks[block].free.insert(start, end);
         self.free.insert((end - start, block, start));
+        self.free_bytes += end - start;
     }
 
     /// Frees the buffers that nothing but the capture holds. Among many, it looks only now and then.

@@ -14,15 +14,12 @@ use crate::{Error, HostCompiler, Libclang, Package, Toolkit};
 
 /// A change to any of these can change what is found. `PATH` can too, but editors and
 /// terminals disagree about it, and each would rebuild after the other.
-const WATCHED: [&str; 7] = [
-    "CUDA_SYS_PREFIX_PATH",
-    "CUDA_HOME",
-    "CUDA_PATH",
-    "CONDA_PREFIX",
-    "VIRTUAL_ENV",
-    "LIBCLANG_PATH",
-    "CUDA_SYS_CACHE",
-];
+const WATCHED: [&str; 5] =
+    ["CUDA_SYS_PREFIX_PATH", "CONDA_PREFIX", "VIRTUAL_ENV", "LIBCLANG_PATH", "CUDA_SYS_CACHE"];
+
+/// The variables that name a toolkit's folder, and those that name its nvcc. The first that is set wins.
+const FOLDER_VARIABLES: [&str; 4] = ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_TOOLKIT_PATH"];
+const NVCC_VARIABLES: [&str; 2] = ["NVCC", "CUDACXX"];
 
 const FETCH_REMEDY: &str = "set CUDA_SYS_FETCH=1 and build again, which downloads it with pip";
 
@@ -63,28 +60,34 @@ impl Search {
 
     /// Tells Cargo to rerun the calling build script when the search may end differently.
     pub fn rerun_if_changed(&self) {
-        for name in WATCHED {
+        for name in WATCHED.iter().chain(&FOLDER_VARIABLES).chain(&NVCC_VARIABLES) {
             println!("cargo::rerun-if-env-changed={name}");
         }
     }
 
-    /// Finds the toolkit: `CUDA_HOME`, `CUDA_PATH`, nvcc on `PATH`, the system's folders, the
-    /// conda prefix, Python's NVIDIA wheels, the cache folder; and then a download, if allowed.
+    /// Finds the toolkit: `CUDA_HOME`, `CUDA_PATH`, `CUDA_ROOT`, `CUDA_TOOLKIT_PATH`, `NVCC`,
+    /// `CUDACXX`, nvcc on `PATH`, the system's folders, the conda prefix, Python's NVIDIA wheels, the cache folder; and then a download, if allowed.
     ///
     /// A variable that names a wrong folder is an error, and ends the search.
     pub fn toolkit(&self) -> Result<Toolkit, Error> {
-        for name in ["CUDA_HOME", "CUDA_PATH"] {
-            if let Some(root) = self.variable(name).map(Path::new) {
-                return Toolkit::open(root, name).map_err(|why| {
-                    Error::new(
-                        format!("{name} does not name a usable CUDA toolkit."),
-                        vec![format!("{}: {why}", root.display())],
-                        format!("correct {name}, or unset it and {FETCH_REMEDY}"),
-                    )
-                });
-            }
+        let folders = FOLDER_VARIABLES.map(|name| Some((name, self.named_folder(name)?)));
+        let compilers = NVCC_VARIABLES.map(|name| Some((name, self.named_nvcc(name)?)));
+        let mut refused = Vec::new();
+        if let Some((name, roots)) = folders.into_iter().chain(compilers).flatten().next() {
+            let found = first_usable(&[(name, &|| roots.clone())], Toolkit::open, &mut refused);
+            return found.ok_or_else(|| {
+                Error::new(
+                    format!("{name} does not name a usable CUDA toolkit."),
+                    refused,
+                    format!("correct {name}, or unset it and {FETCH_REMEDY}"),
+                )
+            });
         }
-        let mut refused = vec!["CUDA_HOME, CUDA_PATH: not set".to_owned()];
+        refused.push(format!(
+            "{}, {}: not set",
+            FOLDER_VARIABLES.join(", "),
+            NVCC_VARIABLES.join(", ")
+        ));
         let steps: [Step<'_>; 5] = [
             ("nvcc on PATH", &|| self.roots_of_nvcc()),
             ("system folder", &|| Ok(self.system_toolkits())),
@@ -173,20 +176,33 @@ impl Search {
         self.variables.get(OsStr::new(name)).map(OsString::as_os_str).filter(|v| !v.is_empty())
     }
 
-    fn on_path(&self, program: &str) -> Option<PathBuf> {
-        env::split_paths(self.variable("PATH")?)
-            .map(|folder| folder.join(format!("{program}{EXE_SUFFIX}")))
-            .find(|file| file.is_file())
+    fn on_path(&self, program: &str) -> impl Iterator<Item = PathBuf> {
+        let (folders, name) = (self.variable("PATH").into_iter(), format!("{program}{EXE_SUFFIX}"));
+        folders.flat_map(env::split_paths).map(move |f| f.join(&name)).filter(|file| file.is_file())
+    }
+
+    /// Some people name the toolkit's `bin`, and not the toolkit.
+    fn named_folder(&self, name: &str) -> Option<Candidates> {
+        let folder = Path::new(self.variable(name)?);
+        Some(Ok(vec![folder.parent().filter(|_| folder.ends_with("bin")).unwrap_or(folder).into()]))
+    }
+
+    /// A compiler's variable may hold a wrapper and flags too. One with no nvcc in it is passed over,
+    /// since CMake's `CUDACXX` can also be clang.
+    fn named_nvcc(&self, name: &str) -> Option<Candidates> {
+        let value = self.variable(name)?;
+        let words = value.to_str().unwrap_or_default().split_whitespace().map(Path::new);
+        let whole = Some(Path::new(value)).filter(|file| file.is_file());
+        let nvcc = whole.into_iter().chain(words).find(|word| is_nvcc(word))?;
+        Some(if nvcc.components().count() == 1 {
+            self.roots_of_nvcc()
+        } else {
+            roots_of([nvcc.into()])
+        })
     }
 
     fn roots_of_nvcc(&self) -> Candidates {
-        let link = self.on_path("nvcc").ok_or("there is none")?;
-        let mut roots: Vec<PathBuf> = [&without_links(link.clone()), &link]
-            .iter()
-            .filter_map(|nvcc| Some(nvcc.parent()?.parent()?.to_owned()))
-            .collect();
-        roots.dedup();
-        Ok(roots)
+        roots_of(self.on_path("nvcc"))
     }
 
     fn system_toolkits(&self) -> Vec<PathBuf> {
@@ -216,7 +232,7 @@ impl Search {
 
     fn python(&self) -> Result<PathBuf, String> {
         let names = if cfg!(windows) { ["python", "py"] } else { ["python3", "python"] };
-        let found = names.into_iter().find_map(|name| self.on_path(name));
+        let found = names.into_iter().find_map(|name| self.on_path(name).next());
         found.ok_or_else(|| "there is no Python on PATH".into())
     }
 
@@ -264,6 +280,21 @@ impl fmt::Debug for Search {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Search").field("fetch", &self.fetch).finish_non_exhaustive()
     }
+}
+
+fn is_nvcc(file: &Path) -> bool {
+    file.file_stem().is_some_and(|stem| stem == "nvcc")
+}
+
+/// The folders that may be the toolkit of the first real nvcc. A link to another program, such as a
+/// compiler cache, passes its calls on to a later one.
+fn roots_of(compilers: impl IntoIterator<Item = PathBuf>) -> Candidates {
+    let mut compilers = compilers.into_iter().map(|link| [without_links(link.clone()), link]);
+    let nvcc = compilers.find(|[file, _]| is_nvcc(file)).ok_or("there is none")?;
+    let mut roots =
+        Vec::from_iter(nvcc.iter().filter_map(|file| Some(file.parent()?.parent()?.into())));
+    roots.dedup();
+    Ok(roots)
 }
 
 fn first_usable<T>(

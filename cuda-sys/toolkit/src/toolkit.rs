@@ -2,7 +2,7 @@
 
 use std::env::consts::{ARCH, EXE_SUFFIX};
 use std::path::{Path, PathBuf};
-use std::{fmt, fs};
+use std::{fmt, fs, iter};
 
 const OLDEST: Version = Version(12040);
 const CUDART_STATIC: [&str; 2] = ["libcudart_static.a", "cudart_static.lib"];
@@ -87,6 +87,15 @@ impl Toolkit {
         Ok(Self { root: root.to_owned(), include_dir, lib_dir, nvcc, version, origin })
     }
 
+    /// Tells Cargo to rerun the calling build script if its folder is a link, and that is moved.
+    pub fn rerun_if_moved(&self) {
+        let next = |link: &PathBuf| Some(link.parent()?.join(fs::read_link(link).ok()?));
+        let start = self.root.components().collect::<PathBuf>();
+        for link in iter::successors(Some(start), next).take_while(|path| path.is_symlink()) {
+            println!("cargo::rerun-if-changed={}", link.display());
+        }
+    }
+
     /// The folder that `CUDA_HOME` would name.
     pub fn root(&self) -> &Path {
         &self.root
@@ -102,7 +111,7 @@ impl Toolkit {
         &self.lib_dir
     }
 
-    /// The compiler itself, never a link to it.
+    /// The path to call the compiler by.
     pub fn nvcc(&self) -> &Path {
         &self.nvcc
     }
@@ -129,9 +138,14 @@ pub(crate) fn bases(root: &Path) -> [PathBuf; 4] {
     ]
 }
 
-/// nvcc finds its own parts relative to the path that it was called by.
+/// nvcc finds its own parts through the `nvcc.profile` beside the path that it was called by. A lone
+/// link has none, and must be followed. In a toolkit that is all links, as Nix makes, it must not be.
 pub(crate) fn without_links(nvcc: PathBuf) -> PathBuf {
-    if nvcc.is_symlink() { fs::canonicalize(&nvcc).unwrap_or(nvcc) } else { nvcc }
+    if nvcc.is_symlink() && !nvcc.with_file_name("nvcc.profile").is_file() {
+        fs::canonicalize(&nvcc).unwrap_or(nvcc)
+    } else {
+        nvcc
+    }
 }
 
 fn read_version(header: &Path) -> Result<Version, String> {

@@ -53,6 +53,20 @@ fn a_changed_header_rebuilds_and_nothing_else_does() {
 }
 
 #[test]
+fn the_flags_that_distributions_build_their_packages_with_work() {
+    let debian = "-g -O2 -ffile-prefix-map=/build=. -fstack-protector-strong -fstack-clash-protection \
+        -Wformat -Werror=format-security -Wdate-time -D_FORTIFY_SOURCE=2";
+    let fedora = "-O2 -flto=auto -ffat-lto-objects -fexceptions -g -grecord-gcc-switches -pipe -Wall \
+        -Wp,-U_FORTIFY_SOURCE,-D_FORTIFY_SOURCE=3 -Wp,-D_GLIBCXX_ASSERTIONS -fno-omit-frame-pointer";
+    let arch = "-O2 -pipe -fno-plt -fexceptions -Wp,-D_FORTIFY_SOURCE=3 -g -flto=auto";
+    let project = Project::new();
+    for flags in [debian, fedora, arch] {
+        output_of(project.build().env("CUDAARCHS", "80").env("CXXFLAGS", flags), true);
+        assert_eq!(output_of(&mut Command::new(project.consumer.program()), true).trim(), "[12]");
+    }
+}
+
+#[test]
 fn sources_saved_on_windows_give_the_same_result() {
     let project = Project::new();
     project.write("k.cu", &format!("\u{feff}{}", SOURCE.replace('\n', "\r\n")));

@@ -62,6 +62,16 @@ fn a_large_temporary_is_split_for_small_ones_and_joined_again() -> Result<()> {
 }
 
 #[test]
+fn temporaries_that_keep_growing_hold_a_few_times_their_peak() -> Result<()> {
+    let (ctx, s) = own_context()?;
+    let grow = |s: &Stream| (2..=200).try_fold(s.zeros::<u8>(LEN)?, |_, size| s.zeros(size * LEN));
+    let (_graph, _last) = s.capture(grow)?;
+    // Eagerly the peak is 399 of these, and with no reuse the graph would hold 20,100.
+    assert!(used(&ctx)? <= 5 * 399 * LEN, "{}", used(&ctx)? / LEN);
+    Ok(())
+}
+
+#[test]
 fn a_branch_that_reuses_memory_follows_the_branch_that_had_it() -> Result<()> {
     let gpu = gpu();
     let mut seen = gpu.a.zeros::<i32>(1)?;

@@ -78,7 +78,7 @@ fn no_headers_anywhere_lists_every_place_and_the_remedy() {
     machine.write("opt/cuda/readme", "");
     let text = machine.search.toolkit().unwrap_err().to_string();
     for part in [
-        "CUDA_HOME, CUDA_PATH: not set",
+        "CUDA_HOME, CUDA_PATH, CUDA_ROOT, CUDA_TOOLKIT_PATH, NVCC, CUDACXX: not set",
         "nvcc on PATH: there is none",
         "usr/local/cuda: no such folder",
         "it is CUDA 11.8, and the oldest supported is 12.4",
@@ -125,10 +125,47 @@ fn places_are_tried_in_the_documented_order() {
     next(&machine, "usr/local/cuda", "");
     symlink(machine.at("linked/bin/nvcc"), machine.at("bin/nvcc")).unwrap();
     next(&machine, "linked", "");
-    machine.set("CUDA_PATH", "path");
-    next(&machine, "path", "");
-    machine.set("CUDA_HOME", "named");
-    next(&machine, "named", "");
+    for (name, root, tail) in [
+        ("CUDACXX", "cmake", "/bin/nvcc"),
+        ("NVCC", "make", "/bin/nvcc"),
+        ("CUDA_TOOLKIT_PATH", "bazel", ""),
+        ("CUDA_ROOT", "root", "/bin"),
+        ("CUDA_PATH", "path", ""),
+        ("CUDA_HOME", "named", ""),
+    ] {
+        machine.set(name, &format!("{root}{tail}"));
+        next(&machine, root, "");
+        assert_eq!(machine.search.toolkit().unwrap().origin(), name);
+    }
+}
+
+#[test]
+fn a_compiler_cache_ahead_of_nvcc_is_passed_over() {
+    let mut machine = Machine::bare();
+    machine.toolkit("usr", "", 12040);
+    machine.toolkit("mine", "", 13000);
+    machine.write("usr/bin/ccache", "");
+    machine.write("usr/lib/ccache/gcc", "");
+    symlink("../../bin/ccache", machine.at("usr/lib/ccache/nvcc")).unwrap();
+    let path = env::join_paths(["usr/lib/ccache", "mine/bin"].map(|folder| machine.at(folder)));
+    machine.search.variables.insert("PATH".into(), path.unwrap());
+    for (name, value) in [("CUDACXX", "clang++"), ("NVCC", "sccache nvcc -w")] {
+        machine.search.variables.insert(name.into(), value.into());
+        assert_eq!(machine.search.toolkit().unwrap().root(), machine.at("mine"));
+    }
+}
+
+#[test]
+fn nvcc_is_called_through_a_toolkit_that_is_all_links() {
+    let mut machine = Machine::bare();
+    machine.toolkit("merged", "", 13000);
+    fs::remove_file(machine.at("merged/bin/nvcc")).unwrap();
+    for file in ["bin/nvcc", "bin/nvcc.profile"] {
+        machine.write(&format!("part/{file}"), "");
+        symlink(machine.at("part").join(file), machine.at("merged").join(file)).unwrap();
+    }
+    machine.set("PATH", "merged/bin");
+    assert_eq!(machine.search.toolkit().unwrap().nvcc(), machine.at("merged/bin/nvcc"));
 }
 
 #[test]

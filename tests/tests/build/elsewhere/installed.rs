@@ -7,8 +7,15 @@ use std::process::Command;
 use super::assert_runs;
 use crate::consumer::output_of;
 
-const CRATES: [&str; 6] =
-    ["cuda-sys-toolkit", "cuda-sys", "cuda-safe", "cuda-kernels-build", "cuda-kernels", "cuda-sim"];
+const CRATES: [&str; 7] = [
+    "cuda-sys-toolkit",
+    "cuda-sys",
+    "cuda-safe",
+    "cuda-math",
+    "cuda-kernels-build",
+    "cuda-kernels",
+    "cuda-sim",
+];
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 fn checkout() -> &'static Path {
@@ -55,7 +62,7 @@ fn use_them(folder: &Path, source: &str, origin: &[&str], delete: impl FnOnce())
     assert_runs(&folder.join("program"));
     let mut samples = Command::new(folder.join("bin/cuda-samples"));
     let said = output_of(samples.arg("--sim").env_clear().current_dir(folder), true);
-    assert!(said.contains("17 passed, 0 failed"), "{said}");
+    assert!(said.contains("20 passed, 0 failed"), "{said}");
 }
 
 #[test]
