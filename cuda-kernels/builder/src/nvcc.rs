@@ -139,7 +139,7 @@ impl Nvcc {
         for flag in self.host.args().iter().filter_map(|flag| for_host(&flag.to_string_lossy())) {
             command.arg("-Xcompiler").arg(flag);
         }
-        command.envs(self.host.env().iter().cloned()).args(&self.flags);
+        command.envs(self.host.get_envs()).args(&self.flags);
         command
     }
 
