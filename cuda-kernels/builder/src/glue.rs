@@ -38,15 +38,20 @@ pub(crate) fn compile(
     fs::write(&source, text)?;
 
     let mut build = cc::Build::new();
-    build.cpp(true).debug(false).warnings(false).opt_level(1).file(&source);
-    // With `-flto` in `CXXFLAGS`, the object would be of no use to Rust's linker.
-    build.flag_if_supported("-fno-lto");
-    let key = cache::command_line(&build.try_get_compiler()?.to_command());
+    let compiler = build.cpp(true).debug(false).warnings(false).opt_level(1).try_get_compiler()?;
+    let (object, mut command) = (source.with_extension("o"), compiler.to_command());
+    if compiler.is_like_msvc() {
+        command.arg(format!("-Fo{}", object.display()));
+    } else {
+        // This must follow `CXXFLAGS`. With their `-flto`, Rust's linker could not read the object.
+        command.args(["-fno-lto", "-o"]).arg(&object);
+    }
+    let key = cache::command_line(command.arg("-c").arg(&source));
     cache::step(&source.with_extension("json"), key, &mut Trace::default(), |trace| {
-        let objects = build.try_compile_intermediates()?;
+        crate::nvcc::run(&mut command)?;
         trace.inputs.insert(source.clone());
-        trace.outputs.extend(objects.iter().cloned());
-        Ok(objects)
+        trace.outputs.insert(object.clone());
+        Ok(vec![object.clone()])
     })
 }
 
