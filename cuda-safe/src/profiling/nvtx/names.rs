@@ -9,7 +9,9 @@ use cuda_sys::nvtx::{nvtxNameCuEventA, nvtxNameCuStreamA, nvtxNameOsThreadA};
 
 use super::has_tool;
 use super::tool::c_text;
-use crate::raw::{Mutex, checked_lock, lock, rank};
+#[cfg(feature = "cupti")]
+use crate::raw::lock;
+use crate::raw::{Mutex, checked_lock, rank};
 use crate::stream::{Event, Stream, StreamState};
 
 static THREADS: Mutex<rank::List, BTreeMap<u32, CString>> = Mutex::new(BTreeMap::new());
