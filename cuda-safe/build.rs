@@ -1,4 +1,4 @@
-//! Tells `src/compat.rs` which headers cuda-sys was built from.
+//! Tells `src/raw/compat.rs` which headers cuda-sys was built from.
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");

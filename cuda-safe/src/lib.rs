@@ -60,7 +60,9 @@ mod graph;
 mod interop;
 #[cfg(feature = "offload")]
 pub mod offload;
+mod partition;
 mod profiling;
+pub mod tensor_map;
 pub mod texture;
 pub mod virtual_memory;
 
@@ -75,7 +77,7 @@ pub use cuda_sys as sys;
 pub use device::{Attribute, ComputeCapability, Device, Limit, MemoryInfo, Uuid, Version};
 pub use error::{Code, Error, ErrorKind, Refused, Result, close, report_drop, set_drop_hook};
 pub use flag::{Flag, HostFlag, Until, ValueOp, Word};
-pub use graph::{Graph, GraphPool, Node};
+pub use graph::{Condition, ConditionHandle, Graph, GraphPool, KernelNode, Node, NodeKind};
 #[cfg(feature = "dlpack")]
 pub use interop::dlpack;
 #[cfg(unix)]
@@ -98,6 +100,7 @@ pub use memory::{
     MemoryMut, Pinned, Pool, PoolUsage, Processor, ReadGuard, Resource, ResourceMut, SharedBuffer,
     View, ViewMut, Void, Window, WriteGuard,
 };
+pub use partition::Partition;
 #[cfg(feature = "cupti")]
 pub use profiling::cupti;
 #[cfg(feature = "nvtx")]

@@ -17,12 +17,21 @@ fn registry() -> MutexGuard<'static, Registry> {
     REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// One file's PTX for one architecture.
+#[derive(Debug)]
+pub struct Ptx {
+    /// The compute capability that it was compiled for, such as 90.
+    pub architecture: u32,
+    /// The text, compressed with DEFLATE.
+    pub deflated: &'static [u8],
+}
+
 /// The kernels and variables of one `.cu` file.
 #[derive(Debug)]
 pub struct Unit {
-    ptx: &'static str,
-    /// The name in the PTX of each kernel and variable.
-    names: &'static [&'static str],
+    ptx: &'static [Ptx],
+    /// The name in the PTX of each kernel and variable, with a kernel's parameters' names.
+    names: &'static [(&'static str, &'static str)],
     /// The host address for each name. They are filled in before `main`, as the file registers.
     addresses: &'static [AtomicPtr<c_void>],
 }
@@ -31,8 +40,8 @@ impl Unit {
     /// For generated code.
     #[doc(hidden)]
     pub const fn new(
-        ptx: &'static str,
-        names: &'static [&'static str],
+        ptx: &'static [Ptx],
+        names: &'static [(&'static str, &'static str)],
         addresses: &'static [AtomicPtr<c_void>],
     ) -> Self {
         Self { ptx, names, addresses }
@@ -55,14 +64,20 @@ impl Unit {
         self.addresses[index].load(Ordering::Relaxed)
     }
 
-    /// The file as PTX, for the oldest architecture that has the most kernels.
-    pub fn ptx(&self) -> &'static str {
+    /// The file as PTX, for each architecture. The first is the oldest that has the most kernels.
+    pub fn ptx(&self) -> &'static [Ptx] {
         self.ptx
     }
 
     /// Each kernel's and variable's host address, and its name in the PTX.
     pub fn items(&self) -> impl Iterator<Item = (*const c_void, &'static str)> {
-        self.names.iter().enumerate().map(|(index, name)| (self.address(index), *name))
+        self.names.iter().enumerate().map(|(index, name)| (self.address(index), name.0))
+    }
+
+    /// Returns the names of a kernel's parameters. One that has no name is empty.
+    pub fn parameters(&self, kernel: &str) -> impl Iterator<Item = &'static str> {
+        let found = self.names.binary_search_by_key(&kernel, |(name, _)| name);
+        found.map_or("", |index| self.names[index].1).split(',')
     }
 }
 

@@ -29,8 +29,8 @@ pub(crate) struct Emitted {
     /// Declarations of the type names that the items' expressions use.
     pub(crate) typedefs: Vec<String>,
     pub(crate) variable_use: VariableUse,
-    /// The PTX of the oldest architecture that has the most kernels.
-    pub(crate) ptx: PathBuf,
+    /// The PTX for each architecture. The first is the oldest that has the most kernels.
+    pub(crate) ptx: Vec<(u32, PathBuf)>,
     /// Kernels in the PTX that no stub registers.
     pub(crate) unregistered: BTreeSet<String>,
 }
@@ -85,9 +85,15 @@ impl Emitted {
             }
         }
         passes.sort_by_key(|(summary, prefix)| (u32::MAX - summary.architecture, prefix.clone()));
-        let fullest = passes.iter().max_by_key(|(summary, _)| summary.kernels.len());
-        let (_, prefix) = fullest.ok_or("nvcc has kept no list of the file's kernels")?;
-        emitted.ptx = format!("{prefix}.ptx").into();
+        let mut fullest = Vec::from_iter(&passes);
+        fullest
+            .sort_by_key(|(summary, _)| (usize::MAX - summary.kernels.len(), summary.architecture));
+        for (summary, prefix) in fullest {
+            emitted.ptx.push((summary.architecture / 10, format!("{prefix}.ptx").into()));
+        }
+        if emitted.ptx.is_empty() {
+            return Err("nvcc has kept no list of the file's kernels".into());
+        }
 
         for (summary, prefix) in passes {
             let architecture = summary.architecture;

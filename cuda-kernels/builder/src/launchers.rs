@@ -44,13 +44,12 @@ impl Params {
         while !self.taken.insert(name.clone()) {
             name.push('_');
         }
+        // The generated struct has the toolkit's alignment, which does not matter for an argument.
+        let is_map = ty.starts_with("$root") && ty.ends_with(TENSOR_MAP);
+        let ty = if is_map { "::cuda_safe::sys::driver::CUtensorMap" } else { ty };
+        let tracked = tracked || is_map;
         let (accepted, passed) = if tracked {
             (format!("impl ::cuda_safe::Arg<{ty}>"), format!("lower::<{ty}>(&mut {name}).erase()"))
-        } else if ty.starts_with("$root") && ty.ends_with(TENSOR_MAP) {
-            (
-                format!("impl ::core::convert::Into<{ty}>"),
-                format!("by_value::<{ty}>(&{name}.into())"),
-            )
         } else {
             (ty.into(), format!("by_value(&{name})"))
         };

@@ -3,7 +3,7 @@
 use crate::names::rust_name;
 use crate::signature::{Body, Definition, Field, TENSOR_MAP};
 
-/// Lets a launcher take what `cuTensorMapEncodeTiled` has written.
+/// Lets a struct hold what `cuTensorMapEncodeTiled` has written.
 const FROM_TENSOR_MAP: &str = "
 impl ::core::convert::From<::cuda_safe::sys::driver::CUtensorMap> for CUtensorMap_st {
     fn from(map: ::cuda_safe::sys::driver::CUtensorMap) -> Self {

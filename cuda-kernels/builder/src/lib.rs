@@ -199,6 +199,14 @@ impl Build {
         // A folder is listed in no fixed order, and the same files must give the same program.
         let sources = self.files.iter().map(check).collect::<Result<BTreeSet<_>>>()?;
         let flags = self.flags.iter().cloned().chain(self.relocatable.then(|| "-rdc=true".into()));
+        // Findings of the simulator and of compute-sanitizer then name source lines. The code is the same.
+        let is_debug = |(name, value)| env::var(name).is_ok_and(|found| found == value);
+        let has_lines = |flag: &String| {
+            ["-G", "--device-debug", "-lineinfo", "--generate-line-info"].contains(&&**flag)
+        };
+        let lines = [("PROFILE", "debug"), ("DEBUG", "true")].into_iter().any(is_debug)
+            && !self.flags.iter().any(has_lines);
+        let flags = flags.chain(lines.then(|| "-lineinfo".into()));
         Ok((sources.into_iter().collect(), Nvcc::find(flags.collect(), self.min_architecture)?))
     }
 }

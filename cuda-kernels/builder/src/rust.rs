@@ -12,7 +12,7 @@ use std::path::Path;
 use crate::nvcc::Nvcc;
 use crate::placement::{Modules, Place, Placement};
 use crate::ptx::VariableUse;
-use crate::signature::Unit;
+use crate::signature::{Kernel, Symbol, Unit};
 use crate::symbols::Symbols;
 use crate::{Result, generic, launchers, layouts, names};
 
@@ -152,12 +152,29 @@ mod {module} {{{}}}
         let used = sharing.iter().map(|unit| unit.variable_use).max().unwrap_or_default();
         let (constant, writable) = (used == VariableUse::Constant, used == VariableUse::Writable);
         let variables = self.variables_of(index).replace("$root", "super");
-        let names = unit.symbols.iter().map(|s| format!("            {:?},\n", s.device_name));
+        let params = |kernel: &Kernel| {
+            Vec::from_iter(kernel.params.iter().map(|param| param.name.as_deref().unwrap_or("")))
+                .join(",")
+        };
+        let params =
+            BTreeMap::from_iter(unit.kernels.iter().map(|one| (&one.device_name, params(one))));
+        let names = unit.symbols.iter().map(|Symbol { device_name, .. }| {
+            format!(
+                "            ({device_name:?}, {:?}),\n",
+                params.get(device_name).map_or("", |text| text)
+            )
+        });
         let (names, count): (String, _) = (names.collect(), unit.symbols.len());
         let relative = |file: &Path| -> Result<String> {
             Ok(file.strip_prefix(self.nvcc.out_dir())?.to_string_lossy().replace('\\', "/"))
         };
-        let (name, ptx, contents) = (&unit.name, relative(&unit.ptx)?, self.nvcc.contents());
+        let (name, mut ptx, contents) = (&unit.name, String::new(), self.nvcc.contents());
+        for (architecture, file) in &unit.ptx {
+            let file = relative(file)?;
+            ptx += &format!(
+                "            Ptx {{ architecture: {architecture}, deflated: include_bytes!({file:?}) }},\n"
+            );
+        }
         let register = if unit.device_only {
             format!(
                 r#"#[repr(C, align(16))]
@@ -178,6 +195,7 @@ mod {module} {{{}}}
             r#"
 mod {name} {{
     use ::cuda_safe::__private::{{LinkedFile, LinkedVariables}};
+    use ::cuda_safe::sys::linked::{{Ptx, Unit}};
 
     unsafe extern "C" {{
         safe static {name}_addresses: [::core::sync::atomic::AtomicPtr<::core::ffi::c_void>; {count}];
@@ -186,7 +204,8 @@ mod {name} {{
     pub(super) static VARIABLES: LinkedVariables = LinkedVariables::new({constant}, {writable});
 
     pub(super) static FILE: LinkedFile = LinkedFile::new(
-        ::cuda_safe::sys::linked::Unit::new(include_str!({ptx:?}), &[
+        Unit::new(&[
+{ptx}        ], &[
 {names}        ], &{name}_addresses),
         {contents:?},
         {variables},

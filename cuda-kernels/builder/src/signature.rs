@@ -12,6 +12,7 @@ use crate::ptx::VariableUse;
 
 pub(crate) const TEXTURE: &str = "::cuda_safe::texture::TextureObject";
 pub(crate) const SURFACE: &str = "::cuda_safe::texture::SurfaceObject";
+pub(crate) const CONDITION: &str = "::cuda_safe::ConditionHandle";
 pub(crate) const VOID: &str = "::cuda_safe::Void";
 pub(crate) const COMPLEX_32: &str = "::cuda_safe::num_complex::Complex32";
 pub(crate) const COMPLEX_64: &str = "::cuda_safe::num_complex::Complex64";
@@ -27,7 +28,8 @@ pub(crate) struct Unit {
     /// An object file, or a fatbin if the unit is `device_only`.
     pub(crate) code: PathBuf,
     pub(crate) device_only: bool,
-    pub(crate) ptx: PathBuf,
+    /// The compressed PTX for each architecture, for the simulator.
+    pub(crate) ptx: Vec<(u32, PathBuf)>,
     pub(crate) variable_use: VariableUse,
     /// All that the runtime is told of, sorted by name.
     pub(crate) symbols: Vec<Symbol>,
@@ -135,7 +137,7 @@ pub(crate) struct Param {
 
 /// Whether an argument for this Rust type may be memory, whose use is then ordered.
 pub(crate) fn is_tracked(rust: &str) -> bool {
-    rust.starts_with('*') || [TEXTURE, SURFACE].contains(&rust)
+    rust.starts_with('*') || [TEXTURE, SURFACE, CONDITION].contains(&rust)
 }
 
 /// Something that gets no Rust function.

@@ -6,7 +6,7 @@ use clang::{Accessibility, Entity, EntityKind, Type, TypeKind};
 
 use crate::names::{rust_name, with_hash};
 use crate::signature::{
-    Body, COMPLEX_32, COMPLEX_64, Definition, Field, Name, Param, SURFACE, TEXTURE, VOID,
+    Body, COMPLEX_32, COMPLEX_64, CONDITION, Definition, Field, Name, Param, SURFACE, TEXTURE, VOID,
 };
 
 #[derive(Default)]
@@ -145,6 +145,9 @@ impl Types {
             TypeKind::Record | TypeKind::Enum => self.define(canonical.get_declaration()?)?,
             _ if is_alias_of(ty, ["cudaTextureObject_t", "CUtexObject"]) => TEXTURE.into(),
             _ if is_alias_of(ty, ["cudaSurfaceObject_t", "CUsurfObject"]) => SURFACE.into(),
+            _ if is_alias_of(ty, ["cudaGraphConditionalHandle", "CUgraphConditionalHandle"]) => {
+                CONDITION.into()
+            }
             _ if canonical.is_unsigned_integer() && written_as("size_t") => "usize".into(),
             _ if canonical.is_signed_integer() && written_as("ptrdiff_t") => "isize".into(),
             _ if canonical.is_unsigned_integer() => format!("u{bits}"),

@@ -83,6 +83,11 @@ impl Job<'_> {
             fs::write(&file, start.clone() + checks)?;
             self.nvcc.check_syntax(&file, &trace.inputs)
         })?;
+        for (architecture, text) in &emitted.ptx {
+            let file = text.with_extension("deflated");
+            fs::write(&file, miniz_oxide::deflate::compress_to_vec(&fs::read(text)?, 1))?;
+            unit.ptx.push((*architecture, file));
+        }
         trace.warnings.extend(warnings(&unit));
         Ok(unit)
     }
@@ -137,7 +142,6 @@ impl Job<'_> {
             source: self.source.into(),
             code,
             device_only: attempt.device_only,
-            ptx: emitted.ptx.clone(),
             variable_use: emitted.variable_use,
             ..Unit::default()
         };

@@ -7,6 +7,7 @@ mod callbacks;
 mod chart;
 mod collectives;
 mod copies;
+mod features;
 mod first;
 mod footprint;
 mod futures;
@@ -68,6 +69,7 @@ fn run() -> Result<()> {
     launches::run(&mut races, &streams)?;
     workloads::run(&mut races, &streams.ours, &filter)?;
     graphs::run(&mut races, &streams.ours)?;
+    features::run(&mut races, &streams.ours)?;
     let idle = futures::run(&mut races, &ctx)?;
     callbacks::run(&mut races, &ctx)?;
     regions::run(&mut races, &streams.ours)?;

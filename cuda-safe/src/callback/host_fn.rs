@@ -58,7 +58,10 @@ impl Stream {
     fn queue_host_fn(&self, access: Option<Access<'_>>, f: Box<dyn FnMut() + Send>) -> Result<()> {
         let host_fn = Arc::new(HostFn { f: Mutex::new(f), queued_at: Location::caller() });
         let data = Arc::as_ptr(&host_fn).cast_mut().cast();
-        let live = !self.is_capturing();
+        let recorder = self.recorder();
+        let live = recorder.is_none();
+        self.context()
+            .scope(|| recorder.iter().try_for_each(|r| Capture::of(r).check_outside_body()))?;
         // SAFETY: the stream is live, and `keeping` keeps the function for as long as it can be called.
         let queue = |raw| unsafe {
             if live {

@@ -52,7 +52,7 @@ struct ContextState {
     peers: Peers,
     poisons: Poisons,
     host_jobs: Mutex<rank::List, Vec<Weak<HostJobs>>>,
-    slots: Slots<12>,
+    slots: Slots<13>,
     raw: Arc<RawContext>,
 }
 
@@ -163,7 +163,6 @@ impl Context {
     }
 
     /// Fails unless this is a primary context. `feature` names the caller in the error.
-    #[cfg(any(feature = "dlpack", feature = "nccl"))]
     #[track_caller]
     pub(crate) fn check_primary(&self, feature: &str) -> Result<()> {
         if self.0.raw.primary {

@@ -7,7 +7,7 @@ use cuda_sys::driver::CUDA_VERSION;
 use cuda_sys::runtime::cudaRuntimeGetVersion;
 
 use crate::check;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::raw::driver;
 
 /// A version of CUDA, or of one of its libraries. It prints as `13.0`.
@@ -66,5 +66,21 @@ impl Version {
 impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}", self.major, self.minor)
+    }
+}
+
+impl Version {
+    /// Fails unless the driver is at least this new. `feature` names the caller in the error.
+    #[track_caller]
+    pub(crate) fn require_driver(needed: Self, feature: &str) -> Result<()> {
+        match Self::driver()? {
+            found if found >= needed => Ok(()),
+            found => Err(Error::refused(
+                ErrorKind::Unsupported,
+                format!(
+                    "{feature} needs a driver for CUDA {needed} or later, and this one is for {found}"
+                ),
+            )),
+        }
     }
 }

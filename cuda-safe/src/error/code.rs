@@ -40,6 +40,10 @@ pub enum ErrorKind {
     Abandoned,
     /// The process is the child of a `fork`, where CUDA cannot be used.
     Forked,
+    /// The GPU, the driver or the kernel's architecture is too old for a feature.
+    Unsupported,
+    /// A wait with a time limit has reached it. The work goes on.
+    Timeout,
     /// The run-time compiler refused the source.
     Compiler,
     /// NCCL has failed, or another rank did not answer in time.

@@ -77,7 +77,8 @@ impl Stream {
             return Err(Error::refused(ErrorKind::Capture, text).into());
         }
         let _detour = ctx.scope(|| Detour::new(self))?;
-        let origin = Capture::open(ctx, (raw, Ownership::borrowed(self.clone())));
+        let origin = Capture::open(ctx, (raw, Ownership::borrowed(self.clone())))
+            .in_partition(self.partition());
         Graph::capture(CaptureFrame { origin, captured: Some(Arc::clone(self.queue())) }, f)
     }
 }
@@ -205,7 +206,8 @@ impl<'a> Detour<'a> {
     fn new(stream: &'a Stream) -> Result<Self> {
         let options =
             StreamOptions::new().priority(stream.priority()?).blocking(stream.is_blocking()?);
-        let (stand_in, lifetime) = (stream.context().new_stream_with(options)?, Arc::default());
+        let (stand_in, lifetime) =
+            (Stream::new_in(stream.context(), stream.partition(), options)?, Arc::default());
         let own = stream.queue().retry(|queue| {
             if let Some(other) = &queue.capture {
                 return Err(Stop::Capture(Arc::clone(other)));

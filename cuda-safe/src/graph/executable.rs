@@ -12,15 +12,19 @@ use crate::raw::{Handle, driver};
 
 pub(super) struct Executable {
     raw: Handle<CUgraphExec>,
+    /// Whether each kernel runs at its own priority, and not at that of the replay's stream.
+    pub(super) has_priorities: bool,
     ctx: Context,
 }
 
 impl Executable {
-    pub(super) fn new(raw_graph: &RawGraph) -> Result<Self> {
+    pub(super) fn new(raw_graph: &RawGraph, has_priorities: bool) -> Result<Self> {
         let mut raw = ptr::null_mut();
+        let flags =
+            if has_priorities { CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0 } else { 0 };
         // SAFETY: the graph is live and the output valid.
-        unsafe { driver!(cuGraphInstantiate(&mut raw, raw_graph.as_raw(), 0))? };
-        Ok(Self { raw: Handle(raw), ctx: raw_graph.ctx.clone() })
+        unsafe { driver!(cuGraphInstantiate(&mut raw, raw_graph.as_raw(), flags as _))? };
+        Ok(Self { raw: Handle(raw), has_priorities, ctx: raw_graph.ctx.clone() })
     }
 
     pub(super) fn as_raw(&self) -> CUgraphExec {

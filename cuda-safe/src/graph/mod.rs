@@ -2,8 +2,10 @@
 #![allow(unsafe_code)]
 
 mod capture;
+mod conditional;
 mod dependencies;
 mod executable;
+mod listing;
 mod nodes;
 mod pool;
 mod raw_graph;
@@ -16,8 +18,10 @@ use std::{fmt, fs, mem};
 
 use cuda_sys::driver::CUgraph;
 
+pub use self::conditional::{Condition, ConditionHandle};
 use self::dependencies::Dependencies;
 use self::executable::{Executable, is_refusal};
+pub use self::listing::{KernelNode, NodeKind};
 pub use self::nodes::Node;
 use self::nodes::Step;
 pub use self::pool::GraphPool;
@@ -92,6 +96,14 @@ impl Graph {
         })
     }
 
+    fn check_context(&self, stream: &Stream) -> Result<()> {
+        if self.context() == stream.context() {
+            return Ok(());
+        }
+        let text = "the graph belongs to another context than the stream";
+        Err(Error::refused(ErrorKind::WrongContext, text))
+    }
+
     /// The context whose streams can replay it.
     pub fn context(&self) -> &Context {
         &self.raw_graph.ctx
@@ -102,7 +114,7 @@ impl Graph {
     #[doc(alias("cuGraphInstantiate", "cudaGraphInstantiate", "hipGraphInstantiate"))]
     #[track_caller]
     pub fn prepare(&self) -> Result<()> {
-        self.context().scope(|| lock(&self.state).ready(&self.raw_graph).map(drop))
+        self.context().scope(|| lock(&self.state).ready(self).map(drop))
     }
 
     /// Becomes `newer`, by patching what has been compiled, which is quicker than compiling anew.
@@ -122,8 +134,10 @@ impl Graph {
                 ));
             }
             lock(&newer.state).check()?;
+            let both = [self.resources(), newer.resources()];
+            both.iter().try_for_each(|resources| resources.check_no_conditionals("updated"))?;
             let mut state = lock(&self.state);
-            state.ready(&self.raw_graph)?;
+            state.ready(self)?;
             state.executable.take().map(|old| old.update(&newer.raw_graph)).transpose()
         });
         match patched {
@@ -204,15 +218,21 @@ impl State {
         }
     }
 
-    fn ready(&mut self, raw_graph: &RawGraph) -> Result<&Executable> {
+    fn ready(&mut self, graph: &Graph) -> Result<&Executable> {
         self.check()?;
-        let current = match self.executable.take() {
+        let (raw_graph, resources) = (&graph.raw_graph, graph.resources());
+        let compile = || Executable::new(raw_graph, resources.has_priorities);
+        let is_usable = |old: &Executable| {
+            old.has_priorities == resources.has_priorities
+                && (!self.stale || resources.conditionals.is_empty())
+        };
+        let current = match self.executable.take().filter(is_usable) {
             Some(old) if self.stale => match old.update(raw_graph) {
-                Err(error) if is_refusal(&error) => Executable::new(raw_graph),
+                Err(error) if is_refusal(&error) => compile(),
                 patched => patched,
             },
             Some(current) => Ok(current),
-            None => Executable::new(raw_graph),
+            None => compile(),
         };
         (self.stale, self.recorder) = (false, None);
         Ok(self.executable.insert(current?))
@@ -220,6 +240,34 @@ impl State {
 }
 
 impl Stream {
+    /// [Prepares](Graph::prepare) a graph, and queues sending it to the GPU, so that its first replay is
+    /// as quick as the later ones. It runs none of the graph's work.
+    ///
+    /// # Errors
+    ///
+    /// It fails in a capture, for a graph of another context, and if the graph's memory is unmapped.
+    #[doc(alias("cuGraphUpload", "cudaGraphUpload", "hipGraphUpload"))]
+    #[track_caller]
+    pub fn upload_graph(&self, graph: &Graph) -> Result<()> {
+        self.check_live("uploading a graph")?;
+        self.context().scope(|| {
+            graph.check_context(self)?;
+            let mut state = lock(&graph.state);
+            graph.resources().check_memory()?;
+            let executable = state.ready(graph)?.as_raw();
+            // The driver orders launches and uploads of one graph, so this counts as its last launch.
+            self.queue().retry(|queue| {
+                GraphLaunchLock::new(queue).map_err(Stop::ForeignCall)?;
+                // SAFETY: both handles are live, and the graph is locked.
+                unsafe { driver!(cuGraphUpload(executable, queue.raw()))? };
+                if queue.blocker.is_some() {
+                    state.last_launch = (queue.queue.id, queue.blocker.clone());
+                }
+                Ok(())
+            })
+        })
+    }
+
     /// Queues all of a graph's work, after whatever that would race. Replays of one graph never
     /// overlap, even on different streams. Inside a capture it adds a copy of the graph as a child,
     /// which the driver refuses if a foreign library allocates in it.
@@ -231,15 +279,11 @@ impl Stream {
     #[track_caller]
     pub fn replay(&self, graph: &Graph) -> Result<()> {
         self.context().scope(|| {
-            if graph.context() != self.context() {
-                return Err(Error::refused(
-                    ErrorKind::WrongContext,
-                    "the graph belongs to another context than the stream",
-                ));
-            }
+            graph.check_context(self)?;
             let (mut state, resources) = (lock(&graph.state), graph.resources());
             if let Some(recorder) = self.recorder() {
                 state.check()?;
+                resources.check_no_conditionals("replayed inside a capture")?;
                 Temporaries::of(&recorder).check_child(resources)?;
                 // SAFETY: the graph is locked, and the capture keeps all that it uses.
                 let add = &mut |raw| unsafe { compat::capture_child(raw, graph.as_raw()) };
@@ -253,7 +297,7 @@ impl Stream {
             if state.executable.is_none() || state.stale {
                 resources.check_memory()?;
             }
-            let executable = state.ready(&graph.raw_graph)?.as_raw();
+            let executable = state.ready(graph)?.as_raw();
             let launch = |queue: &mut LockedQueue<'_>| {
                 let alone = GraphLaunchLock::new(queue).map_err(Stop::ForeignCall)?;
                 // SAFETY: the graph is locked, and all that it uses is ordered and kept alive.

@@ -104,6 +104,7 @@ impl Graph {
         }
         let (work, resources, ()) = record(self.edit_frame()?, true, f)?;
         ctx.scope(|| {
+            resources.check_no_conditionals("a node of another")?;
             if self.dependencies.is_empty() {
                 self.steps[0].nodes = self.raw_graph.nodes()?.into();
                 self.dependencies.push(&self.steps[0].resources, &[]);

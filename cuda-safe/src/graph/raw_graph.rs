@@ -32,25 +32,15 @@ impl RawGraph {
     }
 
     pub(super) fn nodes(&self) -> Result<Vec<RawNode>> {
-        let mut count = 0;
-        // SAFETY: the graph is live, and the second call gets room for as many as it is told.
-        unsafe {
-            driver!(cuGraphGetNodes(self.raw.0, ptr::null_mut(), &mut count))?;
-            let mut nodes = vec![ptr::null_mut(); count];
-            if count > 0 {
-                driver!(cuGraphGetNodes(self.raw.0, nodes.as_mut_ptr(), &mut count))?;
-            }
-            Ok(nodes.into_iter().map(Handle).collect())
-        }
+        // SAFETY: the graph is live.
+        unsafe { nodes_of(self.raw.0) }
     }
 
     /// Its only node, and what kind that is.
     pub(super) fn single(&self) -> Result<Option<(RawNode, CUgraphNodeType)>> {
         let [node] = self.nodes()?[..] else { return Ok(None) };
-        let mut kind = CU_GRAPH_NODE_TYPE_EMPTY;
-        // SAFETY: the node is live and the output valid.
-        unsafe { driver!(cuGraphNodeGetType(node.0, &mut kind))? };
-        Ok(Some((node, kind)))
+        // SAFETY: the node is live.
+        Ok(Some((node, unsafe { kind_of(node)? })))
     }
 
     /// Adds a launch or a fill from its description.
@@ -121,6 +111,27 @@ impl RawGraph {
         // SAFETY: the graph and its nodes are live.
         unsafe { compat::add_edge(self.raw.0, from.0, to.0) }
     }
+}
+
+/// Returns the nodes of a live graph.
+pub(super) unsafe fn nodes_of(graph: CUgraph) -> Result<Vec<RawNode>> {
+    let mut count = 0;
+    // SAFETY: the caller promises a live graph, and the second call gets room for as many as it is told.
+    unsafe {
+        driver!(cuGraphGetNodes(graph, ptr::null_mut(), &mut count))?;
+        let mut nodes = vec![ptr::null_mut(); count];
+        if count > 0 {
+            driver!(cuGraphGetNodes(graph, nodes.as_mut_ptr(), &mut count))?;
+        }
+        Ok(nodes.into_iter().map(Handle).collect())
+    }
+}
+
+/// Returns the kind of a live node.
+pub(super) unsafe fn kind_of(node: RawNode) -> Result<CUgraphNodeType> {
+    let mut kind = CU_GRAPH_NODE_TYPE_EMPTY;
+    // SAFETY: the caller promises a live node, and the output is valid.
+    unsafe { driver!(cuGraphNodeGetType(node.0, &mut kind)) }.map(|()| kind)
 }
 
 /// Returns the parameters of a live kernel node. They point into the node.

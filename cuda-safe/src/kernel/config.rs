@@ -2,8 +2,9 @@
 
 use cuda_sys::driver::*;
 
+use super::attributes::Attributes;
 use crate::error::{Error, Result};
-use crate::memory::{Axes, Resource, ResourceMut, access, access_mut, axes_of};
+use crate::memory::{Axes, Memory, Resource, ResourceMut, access, access_mut, axes_of};
 use crate::track::{Access, Length};
 
 const LINEAR_BLOCK: u32 = 256;
@@ -40,8 +41,7 @@ pub struct Launch {
     grid: [u64; 3],
     block: [u32; 3],
     shared_bytes: usize,
-    cluster: Option<[u32; 3]>,
-    cooperative: bool,
+    attributes: Attributes,
 }
 
 /// A [`Launch`], and memory that the kernel reaches through a pointer in a struct or a table.
@@ -57,14 +57,13 @@ pub(super) struct Shape {
     pub(super) grid: [u32; 3],
     pub(super) block: [u32; 3],
     pub(super) shared_bytes: u32,
-    pub(super) cluster: Option<[u32; 3]>,
-    pub(super) cooperative: bool,
+    pub(super) attributes: Attributes,
 }
 
 impl Shape {
     #[inline]
     pub(super) fn has_attributes(&self) -> bool {
-        self.cooperative || self.cluster.is_some()
+        self.attributes != Attributes::NONE
     }
 
     /// Its form for a graph's node, with no arguments yet.
@@ -79,31 +78,13 @@ impl Shape {
         node
     }
 
-    /// Lends `f` the driver's form of it.
+    /// Lends `f` the driver's form of it, with these attributes.
     pub(super) fn with_config<R>(
         &self,
         stream: CUstream,
+        attributes: &mut [CUlaunchAttribute],
         f: impl FnOnce(&CUlaunchConfig) -> R,
     ) -> R {
-        let mut attributes = Vec::new();
-        if self.cooperative {
-            let mut attribute =
-                CUlaunchAttribute { id: CU_LAUNCH_ATTRIBUTE_COOPERATIVE, ..Default::default() };
-            attribute.value.cooperative = 1;
-            attributes.push(attribute);
-        }
-        if let Some([x, y, z]) = self.cluster {
-            let mut attribute = CUlaunchAttribute {
-                id: CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
-                ..Default::default()
-            };
-            (
-                attribute.value.clusterDim.x,
-                attribute.value.clusterDim.y,
-                attribute.value.clusterDim.z,
-            ) = (x, y, z);
-            attributes.push(attribute);
-        }
         f(&CUlaunchConfig {
             gridDimX: self.grid[0],
             gridDimY: self.grid[1],
@@ -127,8 +108,7 @@ impl Launch {
             grid: grid.into().0.map(u64::from),
             block: block.into().0,
             shared_bytes: 0,
-            cluster: None,
-            cooperative: false,
+            attributes: Attributes::NONE,
         }
     }
 
@@ -168,14 +148,63 @@ impl Launch {
     ))]
     #[must_use]
     pub fn cooperative(self) -> Self {
-        Self { cooperative: true, ..self }
+        Self { attributes: Attributes { cooperative: true, ..self.attributes }, ..self }
     }
 
     /// Groups the blocks into clusters of this size, which needs compute capability 9.0.
     #[doc(alias("cuLaunchKernelEx", "cudaLaunchKernelEx"))]
     #[must_use]
     pub fn cluster(self, blocks: impl Into<Dim3>) -> Self {
-        Self { cluster: Some(blocks.into().0), ..self }
+        let cluster = Some(blocks.into().0);
+        Self { attributes: Attributes { cluster, ..self.attributes }, ..self }
+    }
+
+    /// Lets the kernel start before the kernel ahead of it on the stream has ended, which hides the
+    /// latency between the two. This is programmatic dependent launch.
+    ///
+    /// ```cpp
+    /// __global__ void step(const float *weights, float *x) {
+    ///     cudaTriggerProgrammaticLaunchCompletion();  // The next kernel may start now.
+    ///     const float weight = weights[threadIdx.x];  // No kernel ahead writes the weights.
+    ///     cudaGridDependencySynchronize();            // The kernel ahead has ended.
+    ///     x[threadIdx.x] *= weight;
+    /// }
+    /// ```
+    ///
+    /// The launch's safety contract gains one rule: the kernel must call
+    /// `cudaGridDependencySynchronize`. Until then it may write no global memory, and may read only
+    /// what the stream's earlier kernels do not write. Work on other streams is waited for in full.
+    ///
+    /// The launch fails with [`Unsupported`](crate::ErrorKind::Unsupported) unless the kernel was
+    /// compiled for compute capability 9.0 or later, since older code has no such wait.
+    #[doc(alias("programmaticStreamSerializationAllowed", "pdl", "griddepcontrol"))]
+    #[must_use]
+    pub fn dependent(self) -> Self {
+        Self { attributes: Attributes { dependent: true, ..self.attributes }, ..self }
+    }
+
+    /// Gives this launch a [priority](crate::StreamOptions::priority) in place of its stream's.
+    ///
+    /// In a graph that has such a launch, the other kernels keep the priority of the stream that was
+    /// captured, and not that of the stream that replays them.
+    #[doc(alias = "cudaLaunchAttributePriority")]
+    #[must_use]
+    pub fn priority(self, priority: i32) -> Self {
+        Self { attributes: Attributes { priority: Some(priority), ..self.attributes }, ..self }
+    }
+
+    /// Asks the L2 cache to keep what the kernel touches of `window`, ahead of other data. It is only
+    /// a hint, so it borrows nothing, and the same buffer can be an argument.
+    ///
+    /// First set cache aside with [`Limit::PERSISTING_L2_CACHE_SIZE`](crate::Limit). Of a window that
+    /// is larger than that, the fraction that fits is kept. The launch fails if none is set aside, if
+    /// the window is larger than the GPU allows, or before compute capability 8.0.
+    #[doc(alias("cudaAccessPolicyWindow", "cudaLaunchAttributeAccessPolicyWindow"))]
+    #[must_use]
+    pub fn persist_in_l2(self, window: &impl Memory) -> Self {
+        let region = window.view().region;
+        let window = (region.bytes > 0).then(|| (region.address(), region.bytes));
+        Self { attributes: Attributes { window, ..self.attributes }, ..self }
     }
 
     /// Orders the launch as a read of `memory`, and keeps that alive until the kernel has run.
@@ -194,15 +223,11 @@ impl Launch {
     #[inline]
     #[track_caller]
     pub(super) fn shape(&self) -> Result<Shape> {
-        let Self { grid, block, shared_bytes, cluster, cooperative } = *self;
+        let Self { grid, block, shared_bytes, attributes } = *self;
         match u32::try_from(shared_bytes) {
-            Ok(shared_bytes) if grid[0] | grid[1] | grid[2] <= MAX_GRID => Ok(Shape {
-                grid: grid.map(|size| size as u32),
-                block,
-                shared_bytes,
-                cluster,
-                cooperative,
-            }),
+            Ok(shared_bytes) if grid[0] | grid[1] | grid[2] <= MAX_GRID => {
+                Ok(Shape { grid: grid.map(|size| size as u32), block, shared_bytes, attributes })
+            }
             _ => Err(self.too_large()),
         }
     }

@@ -9,6 +9,7 @@ use crate::context::Context;
 use crate::device::Attribute;
 use crate::error::{Error, Result};
 use crate::raw::{Handle, driver};
+use crate::stream::Stream;
 
 /// A kernel in one context, without its parameter types. It comes from
 /// [`Kernel::function`](crate::Kernel::function), or from `name::function` for a generated launcher.
@@ -16,6 +17,8 @@ use crate::raw::{Handle, driver};
 pub struct Function {
     raw: Handle<CUfunction>,
     _module: Option<Module>,
+    /// A stream of the partition that its occupancy is for. Without one, that is the whole GPU.
+    partition: Option<Stream>,
     ctx: Context,
 }
 
@@ -51,7 +54,18 @@ pub enum CachePreference {
 
 impl Function {
     pub(super) fn new(ctx: &Context, raw: CUfunction, module: Option<Module>) -> Self {
-        Self { raw: Handle(raw), _module: module, ctx: ctx.clone() }
+        Self { raw: Handle(raw), _module: module, partition: None, ctx: ctx.clone() }
+    }
+
+    /// Makes [`resident_blocks`](Self::resident_blocks) and [`active_clusters`](Self::active_clusters)
+    /// answer for launches on `stream`, which may have only a [`Partition`](crate::Partition) of the GPU.
+    #[must_use]
+    pub fn on(self, stream: &Stream) -> Self {
+        Self { partition: stream.partition().map(|_| stream.clone()), ..self }
+    }
+
+    pub(super) fn is_in_partition(&self) -> bool {
+        self.partition.is_some()
     }
 
     /// The context that it runs in.
@@ -143,12 +157,15 @@ impl Function {
         Ok(blocks as u32)
     }
 
-    /// How many blocks of this size fit on the whole GPU at once. That is the grid for a kernel
+    /// How many blocks of this size fit at once on the GPU, or [on](Self::on) a partition. That is the grid for a kernel
     /// that loops over its data, and the largest for a [cooperative](Launch::cooperative) one.
     #[track_caller]
     pub fn resident_blocks(&self, threads: u32, shared_bytes: usize) -> Result<u32> {
-        let multiprocessors = self.ctx.device().attribute(Attribute::MULTIPROCESSOR_COUNT)?;
-        Ok(self.blocks_per_multiprocessor(threads, shared_bytes)? * multiprocessors as u32)
+        let multiprocessors = match &self.partition {
+            Some(stream) => stream.multiprocessors()?,
+            None => self.ctx.device().attribute(Attribute::MULTIPROCESSOR_COUNT)? as u32,
+        };
+        Ok(self.blocks_per_multiprocessor(threads, shared_bytes)? * multiprocessors)
     }
 
     /// The number of threads in a block that keeps the GPU fullest.
@@ -176,14 +193,16 @@ impl Function {
     #[track_caller]
     pub fn active_clusters(&self, launch: Launch) -> Result<u32> {
         let (shape, mut clusters): (Shape, _) = (launch.shape()?, 0);
-        if shape.cluster.is_none() {
+        if shape.attributes.cluster.is_none() {
             return Err(Error::invalid("the launch has no clusters"));
         }
         // SAFETY: the handle is live, and the output and the configuration valid.
         let ask = |config: &CUlaunchConfig| unsafe {
             driver!(cuOccupancyMaxActiveClusters(&mut clusters, self.raw.0, config))
         };
-        self.ctx.scope(|| shape.with_config(std::ptr::null_mut(), ask))?;
+        let stream = self.partition.as_ref().map_or(std::ptr::null_mut(), Stream::as_raw);
+        self.ctx
+            .scope(|| shape.with_config(stream, &mut shape.attributes.for_driver(self)?, ask))?;
         Ok(clusters as u32)
     }
 }

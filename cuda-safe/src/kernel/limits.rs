@@ -5,6 +5,7 @@ use cuda_sys::driver::{
 };
 
 use super::Function;
+use super::attributes::Attributes;
 use super::config::Shape;
 use crate::device::Attribute;
 use crate::error::{Error, Result};
@@ -22,8 +23,7 @@ pub(super) fn check(function: &Function, shape: &Shape) -> Result<()> {
         grid: [_, 1, 1],
         block: [x, y, 1],
         shared_bytes: 0,
-        cluster: None,
-        cooperative: false,
+        attributes: Attributes { cluster: None, cooperative: false, .. },
     } = *shape
     else {
         return examine(function, shape)?.into_result();
@@ -46,7 +46,7 @@ pub(super) fn examine(function: &Function, shape: &Shape) -> Result<Verdict> {
     let device = function.context().device();
     let limit = |attribute: Attribute| device.attribute(attribute).map(|value| value as u32);
     let broke = |text: String| Ok(Verdict::Broke(text));
-    let (kernel, Shape { grid, block, cluster, .. }) = (function.attributes()?, *shape);
+    let (kernel, Shape { grid, block, attributes, .. }) = (function.attributes()?, *shape);
 
     let threads: u128 = block.iter().map(|size| u128::from(*size)).product();
     if threads == 0 || threads > kernel.max_threads.into() {
@@ -78,7 +78,7 @@ pub(super) fn examine(function: &Function, shape: &Shape) -> Result<Verdict> {
         return function.set_max_dynamic_shared_bytes(room).map(|()| Verdict::TryAgain);
     }
 
-    if let Some(cluster) = cluster {
+    if let Some(cluster) = attributes.cluster {
         if limit(Attribute::CLUSTER_LAUNCH)? == 0 {
             return broke("this GPU has no clusters, which start at compute capability 9.0".into());
         }
@@ -93,7 +93,7 @@ pub(super) fn examine(function: &Function, shape: &Shape) -> Result<Verdict> {
             return broke(format!("a cluster of {cluster:?} has more than 8 blocks"));
         }
     }
-    if shape.cooperative {
+    if attributes.cooperative {
         let resident = function.resident_blocks(threads as u32, shared)?;
         let blocks = grid.map(u64::from).iter().product::<u64>();
         if blocks > resident.into() {

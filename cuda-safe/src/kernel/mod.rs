@@ -1,6 +1,7 @@
 //! Kernels: linking or loading them, compiling them at run time, and launching them.
 
 mod args;
+mod attributes;
 mod config;
 mod dynamic;
 mod function;

@@ -4,6 +4,7 @@
 use std::ffi::c_void;
 use std::ptr;
 
+use cuda_sys::checker;
 use cuda_sys::driver::*;
 use cuda_sys::runtime::cudaErrorInvalidConfiguration;
 use smallvec::SmallVec;
@@ -15,7 +16,7 @@ use super::{Function, LaunchWith};
 use crate::error::{Code, Error, Result};
 use crate::raw::driver;
 use crate::stream::Stream;
-use crate::track::{Capture, Globals, NodeParams, Variables};
+use crate::track::{Access, Capture, Globals, Length, NodeParams, Variables};
 
 /// What differs between linked and loaded kernels.
 pub(super) trait Target {
@@ -31,7 +32,7 @@ pub(super) trait Target {
         None
     }
 
-    /// Launches it with no clusters and no cooperation.
+    /// Launches it with no attributes.
     ///
     /// # Safety
     ///
@@ -65,29 +66,35 @@ impl LaunchWith<'_> {
         if shape.grid.contains(&0) {
             return stream.note_empty(accesses);
         }
+        if let Some(tool) = checker::registered() {
+            (tool.expect_launch)(views(accesses, &self.accesses, values.is_none()));
+        }
         let (mut own_values, typed) = (args.map(|arg| arg.value), values.is_none());
         let values = values.unwrap_or(&mut own_values).as_mut_ptr();
-        // SAFETY: the caller's promise.
-        let attempt = |raw| unsafe {
-            if shape.has_attributes() {
-                launch_with_attributes(&kernel.function(stream)?, &shape, raw, values)
-            } else {
-                kernel.launch_plainly(&shape, raw, values)
-            }
-        };
-        let launch = |raw| {
-            attempt(raw).or_else(|error| recover(error, kernel, stream, &shape, &|| attempt(raw)))
+        if shape.attributes.dependent {
+            stream.queue().note_dependent_launch();
+        }
+        let launch = |raw, shape: &Shape| {
+            // SAFETY: the caller's promise.
+            let attempt = || unsafe {
+                if shape.has_attributes() {
+                    launch_with_attributes(&kernel.function(stream)?.on(stream), shape, raw, values)
+                } else {
+                    kernel.launch_plainly(shape, raw, values)
+                }
+            };
+            attempt().or_else(|error| recover(error, kernel, stream, shape, &attempt))
         };
         if kernel.globals().0 == Globals::None && stream.is_plain() {
             return stream
-                .submit(accesses, &self.accesses, launch)
+                .submit(accesses, &self.accesses, |raw| launch(raw, &shape))
                 .map_err(|error| error.in_kernel(kernel.name()));
         }
         let args = (&args[..], typed);
         // SAFETY: the caller's promise.
         stream
             .context()
-            .scope(|| unsafe { self.submit_slowly(stream, kernel, &shape, args, &launch) })
+            .scope(|| unsafe { self.submit_slowly(stream, kernel, shape, args, &launch) })
             .map_err(|error| error.in_kernel(kernel.name()))
     }
 
@@ -101,9 +108,9 @@ impl LaunchWith<'_> {
         &self,
         stream: &Stream,
         kernel: &dyn Target,
-        shape: &Shape,
+        mut shape: Shape,
         (args, typed): (&[RawArg<'_>], bool),
-        launch: &dyn Fn(CUstream) -> Result<()>,
+        launch: &dyn Fn(CUstream, &Shape) -> Result<()>,
     ) -> Result<()> {
         let (globals, key) = kernel.globals();
         let variables =
@@ -113,21 +120,44 @@ impl LaunchWith<'_> {
         accesses.extend(variables.as_ref().map(|all| all.access(globals == Globals::Mutable)));
         if let Some(recorder) = stream.recorder() {
             // A launch that the driver refuses may spoil the capture, so the limits are checked first.
-            let function = kernel.function(stream)?;
-            limits::check(&function, shape)?;
+            let (function, capture) = (kernel.function(stream)?.on(stream), Capture::of(&recorder));
+            limits::check(&function, &shape)?;
+            // The driver would let it start ahead of the other branch's kernel too.
+            if shape.attributes.dependent && capture.waits_for_branch(&recorder, &accesses)? {
+                shape.attributes.for_driver(&function)?;
+                shape.attributes.dependent = false;
+            }
+            if shape.attributes.priority.is_some() {
+                capture.note_priority()?;
+            }
             let arguments = args.iter().map(|arg| (arg.value, arg.size));
             // SAFETY: each argument points to a value of its size.
             let describe =
                 || unsafe { NodeParams::kernel(shape.node_params(function.as_raw()), arguments) };
-            if typed
-                && !shape.has_attributes()
-                && Capture::of(&recorder).record_as_node(&accesses, describe)?
-            {
+            if typed && !shape.has_attributes() && capture.record_as_node(&accesses, describe)? {
                 return Ok(());
             }
         }
-        stream.submit([], &accesses, launch)
+        stream.submit([], &accesses, |raw| launch(raw, &shape))
     }
+}
+
+/// Describes a launch's memory to a checker. Unless it is `typed`, `args` are not its arguments.
+#[cold]
+fn views<const N: usize>(
+    args: [Option<Access<'_>>; N],
+    named: &[Access<'_>],
+    typed: bool,
+) -> Vec<checker::View> {
+    let args =
+        (0..).zip(args).filter_map(|(index, access)| Some((typed.then_some(index), access?)));
+    let view = |(argument, access): (_, Access<'_>)| {
+        let end = if access.length == Length::Followed { access.tracker.bytes } else { access.end };
+        let bytes = access.address..access.address + (end - access.start) as u64;
+        checker::View { bytes, writable: access.write, argument }
+    };
+    let all = args.chain(named.iter().map(|access| (None, *access)));
+    all.filter(|(_, access)| access.address != 0).map(view).collect()
 }
 
 /// # Safety
@@ -139,8 +169,12 @@ unsafe fn launch_with_attributes(
     stream: CUstream,
     values: *mut *mut c_void,
 ) -> Result<()> {
+    // A grid that the driver measured against the whole GPU would wait for itself in a partition.
+    if shape.attributes.cooperative && function.is_in_partition() {
+        limits::check(function, shape)?;
+    }
     // SAFETY: the handles are live, and the caller vouches for the kernel.
-    shape.with_config(stream, |config| unsafe {
+    shape.with_config(stream, &mut shape.attributes.for_driver(function)?, |config| unsafe {
         driver!(cuLaunchKernelEx(config, function.as_raw(), values, ptr::null_mut()))
     })
 }
@@ -168,7 +202,10 @@ fn recover(
         )
     );
     if over_a_limit {
-        match kernel.function(stream).and_then(|function| limits::examine(&function, shape)) {
+        match kernel
+            .function(stream)
+            .and_then(|function| limits::examine(&function.on(stream), shape))
+        {
             Ok(Verdict::TryAgain) => return attempt(),
             Ok(Verdict::Broke(limit)) => return Err(error.with_note(limit)),
             Ok(Verdict::Unknown) | Err(_) => {}

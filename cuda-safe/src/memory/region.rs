@@ -100,6 +100,7 @@ impl<'a> Region<'a> {
         // A graph must keep even an empty buffer, if that can grow.
         (self.bytes > 0 || self.open_ended).then(|| Access {
             tracker: &self.allocation.tracker,
+            address: self.address(),
             start: self.offset,
             end: self.offset + self.bytes,
             write,

@@ -44,6 +44,9 @@ struct Arena {
     /// The buffers that were not yet dropped at the last look.
     in_use: Vec<Place>,
     allocations_since_look: usize,
+    /// The index of the first buffer of the conditional body that is being recorded. A body may run
+    /// many times, so it must not reuse an earlier buffer that it drops.
+    first_of_body: usize,
     /// How often a buffer has been too large for every free range, although enough was free in all.
     outgrown: usize,
     free_bytes: usize,
@@ -121,6 +124,28 @@ impl Temporaries {
         arena.buffers.push(Arc::clone(&new));
         arena.in_use.push(Place { buffer, block, range });
         Ok(new)
+    }
+
+    /// Runs `record`, which records one body of a conditional node.
+    pub(crate) fn in_body<R>(&self, origin: &Stream, record: impl FnOnce() -> R) -> Result<R> {
+        let live = Capture::of(origin).live_stream()?;
+        let mut arena = checked_lock(&self.0)?;
+        arena.free_dropped(live);
+        let first = arena.buffers.len();
+        let outer = mem::replace(&mut arena.first_of_body, first);
+        drop(arena);
+        let result = record();
+        let mut arena = lock(&self.0);
+        arena.free_dropped(live);
+        arena.first_of_body = outer;
+        if arena.in_use.iter().any(|place| place.buffer >= first) {
+            return Err(Error::refused(
+                ErrorKind::Capture,
+                "a buffer that was made in the body of a conditional node is still alive after it, but \
+                 the body may not run; make the buffer before the node, and write to it in the body",
+            ));
+        }
+        Ok(result)
     }
 
     /// Fails if a child graph with these resources would overwrite this capture's temporaries.
@@ -230,9 +255,14 @@ impl Arena {
         if self.in_use.len() > FEW * self.allocations_since_look {
             return;
         }
+        self.free_dropped(live);
+    }
+
+    fn free_dropped(&mut self, live: &Stream) {
         self.allocations_since_look = 0;
         let is_dropped = |place: &mut Place| {
-            Arc::strong_count(&self.buffers[place.buffer]) == HOLDERS_WHEN_DROPPED
+            place.buffer >= self.first_of_body
+                && Arc::strong_count(&self.buffers[place.buffer]) == HOLDERS_WHEN_DROPPED
         };
         for place in Vec::from_iter(self.in_use.extract_if(.., is_dropped)) {
             // Work that ran outside the capture may still be using it, and has left it dirty.

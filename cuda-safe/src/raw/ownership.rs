@@ -45,7 +45,7 @@ impl Ownership {
 }
 
 /// A CUDA handle, or an address that CUDA gave out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Handle<P>(pub(crate) P);
 
 // SAFETY: it is only a name; the driver accepts it from any thread and does its own locking.

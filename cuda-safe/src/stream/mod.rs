@@ -2,9 +2,11 @@
 #![allow(unsafe_code)]
 
 mod event;
+mod green;
 mod per_thread;
 mod queue;
 mod recording;
+mod timeout;
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -20,6 +22,7 @@ use cuda_sys::driver::{
 
 pub(crate) use self::event::EventState;
 pub use self::event::{Event, EventOptions};
+pub(crate) use self::green::GreenContext;
 pub(crate) use self::queue::{Blocker, Lifetime, LockedQueue, Queue, Segment};
 pub use self::recording::outside_capture;
 pub(crate) use self::recording::{
@@ -95,6 +98,14 @@ impl StreamOptions {
     pub fn blocking(self, blocking: bool) -> Self {
         Self { blocking, ..self }
     }
+
+    /// Creates a raw stream in the current context.
+    fn create(self) -> Result<CUstream> {
+        let flags = if self.blocking { 0 } else { CU_STREAM_NON_BLOCKING.0 as _ };
+        let mut raw = ptr::null_mut();
+        // SAFETY: `raw` is a valid output.
+        unsafe { driver!(cuStreamCreateWithPriority(&mut raw, flags, self.priority)) }.map(|()| raw)
+    }
 }
 
 impl Context {
@@ -117,13 +128,7 @@ impl Context {
 
     #[track_caller]
     fn create_stream(&self, options: StreamOptions) -> Result<CUstream> {
-        let flags = if options.blocking { 0 } else { CU_STREAM_NON_BLOCKING.0 as _ };
-        let mut raw = ptr::null_mut();
-        // SAFETY: `raw` is a valid output.
-        self.scope(|| unsafe {
-            driver!(cuStreamCreateWithPriority(&mut raw, flags, options.priority))
-        })?;
-        Ok(raw)
+        self.scope(|| options.create())
     }
 
     /// Stream 0, which C code uses when it names none.

@@ -11,6 +11,7 @@ use std::thread::ThreadId;
 use cuda_sys::driver::CUstream;
 use rustc_hash::FxHashSet;
 
+use super::GreenContext;
 use crate::context::{Context, Fence, RawContext};
 use crate::error::{Error, ErrorKind, Result, report};
 use crate::raw::{Handle, Mutex, MutexGuard, driver, lock, rank, try_lock};
@@ -22,6 +23,9 @@ pub(crate) struct Queue {
     pub(crate) ctx: Arc<RawContext>,
     /// The thread whose default stream it stands for, if any.
     pub(super) thread: OnceLock<ThreadId>,
+    /// The part of the GPU that its kernels run on, unless that is all of it.
+    pub(super) partition: OnceLock<Arc<GreenContext>>,
+    has_dependent_launches: AtomicBool,
     state: Mutex<rank::Queue, QueueState>,
 }
 
@@ -128,7 +132,17 @@ impl Queue {
             capture: None,
         };
         let (ctx, state) = (Arc::clone(ctx.raw()), Mutex::new(state));
-        Arc::new(Self { id: next_id(), ctx, thread: OnceLock::new(), state })
+        let (thread, partition, has_dependent_launches) = Default::default();
+        Arc::new(Self { id: next_id(), ctx, thread, partition, has_dependent_launches, state })
+    }
+
+    pub(crate) fn note_dependent_launch(&self) {
+        self.has_dependent_launches.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether its kernels overlap each other. An event between two of them would prevent that.
+    pub(crate) fn has_dependent_launches(&self) -> bool {
+        self.has_dependent_launches.load(Ordering::Relaxed)
     }
 
     #[inline]

@@ -11,6 +11,8 @@ use crate::error::{Error, ErrorKind, Result};
 #[derive(Clone, Copy)]
 pub(crate) struct Access<'a> {
     pub(crate) tracker: &'a Tracker,
+    /// The device address of the byte at `start`, or 0 if a kernel has no pointer to it.
+    pub(crate) address: u64,
     pub(crate) start: usize,
     pub(crate) end: usize,
     pub(crate) write: bool,
@@ -68,6 +70,7 @@ impl Tracker {
     pub(crate) fn everything(&self) -> Access<'_> {
         Access {
             tracker: self,
+            address: 0,
             start: 0,
             end: self.bytes,
             write: true,

@@ -10,21 +10,24 @@ use std::{mem, ptr};
 use cuda_sys::driver::*;
 use rustc_hash::FxHashMap;
 
+use super::bodies::Bodies;
 use super::uses::{Stamp, Uses};
 use super::{Access, KeepAlive, NodeParams, ResourceSet};
 use crate::context::{Activity, Context};
 use crate::error::{Error, ErrorKind, Result, report};
 use crate::quirks::CapturedEvents;
 use crate::raw::{Handle, Mutex, Ownership, Slots, checked_lock, driver, lock, rank};
-use crate::stream::{CaptureFrame, LiveWork, Recording, Stream, capture_frames, live_work};
+use crate::stream::{
+    CaptureFrame, LiveWork, Recording, Stream, StreamOptions, capture_frames, live_work,
+};
 
 /// How many captures have begun.
 static CAPTURES: AtomicU64 = AtomicU64::new(0);
 
 /// What the streams of one capture share.
 pub(crate) struct Capture {
-    ctx: Context,
-    origin: Handle<CUstream>,
+    pub(super) ctx: Context,
+    pub(super) origin: Handle<CUstream>,
     /// Memory with a smaller [`birth`](super::Tracker::birth) is older than the capture.
     number: AtomicU64,
     /// For work that is done now and not recorded: allocating, and taking snapshots.
@@ -38,26 +41,29 @@ pub(crate) struct Capture {
 }
 
 #[derive(Default)]
-struct Open {
-    resources: ResourceSet,
+pub(super) struct Open {
+    pub(super) resources: ResourceSet,
     /// The only work so far, while the driver is not capturing.
     only_node: Option<NodeParams>,
     /// Present while the driver is capturing.
-    activity: Option<Activity>,
+    pub(super) activity: Option<Activity>,
     /// The streams besides the origin.
-    branches: Vec<Stream>,
+    pub(super) branches: Vec<Stream>,
     /// What the branches have done to each allocation since the first fork. Earlier work comes before
     /// them all. An event follows each use: that costs nothing at replay, and leaves the graph no
     /// dependency that it does not need.
-    uses: FxHashMap<usize, Uses<Point>>,
-    events: CapturedEvents,
+    pub(super) uses: FxHashMap<usize, Uses<Point>>,
+    pub(super) events: CapturedEvents,
+    pub(super) bodies: Bodies,
     /// Why the graph would lack work, or some of its order.
     spoiled: Option<Error>,
+    /// Set when the driver's capture could not be carried on in another graph.
+    refuses_work: bool,
 }
 
 /// The end of one operation on one branch.
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Point {
+pub(super) struct Point {
     branch: u64,
     event: Handle<CUevent>,
 }
@@ -75,7 +81,7 @@ pub(crate) enum Recorded {
     Node(NodeParams),
 }
 
-fn refused(text: &'static str) -> Error {
+pub(super) fn refused(text: &'static str) -> Error {
     Error::refused(ErrorKind::Capture, text)
 }
 
@@ -121,20 +127,26 @@ impl Capture {
         Ok(self.live.get_or_init(|| stream))
     }
 
-    fn with_open<R>(&self, f: impl FnOnce(&mut Open) -> Result<R>) -> Result<R> {
+    pub(super) fn number(&self) -> u64 {
+        self.number.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn with_open<R>(&self, f: impl FnOnce(&mut Open) -> Result<R>) -> Result<R> {
         let ended = || refused("the stream belongs to a capture that has ended");
-        f(checked_lock(&self.open)?.as_mut().ok_or_else(ended)?)
+        let mut open = checked_lock(&self.open)?;
+        let open = open.as_mut().ok_or_else(ended)?;
+        open.bodies.check_thread().and_then(|()| f(open))
     }
 
     /// As [`with_open`](Self::with_open), once the driver is capturing.
-    fn with_driver<R>(&self, f: impl FnOnce(&mut Open) -> Result<R>) -> Result<R> {
+    pub(super) fn with_driver<R>(&self, f: impl FnOnce(&mut Open) -> Result<R>) -> Result<R> {
         self.with_open(|open| {
             if !self.begun.load(Ordering::Acquire) {
                 let begun = self.begin_in_driver(open);
                 self.begun.store(true, Ordering::Release);
                 begun.inspect_err(|_| open.spoil())?;
             }
-            if open.activity.is_none() {
+            if open.activity.is_none() || open.refuses_work {
                 return Err(refused("the driver could not begin the capture"));
             }
             f(open)
@@ -164,7 +176,7 @@ impl Capture {
         work: &mut dyn FnMut(CUstream) -> Result<()>,
     ) -> Result<()> {
         self.with_driver(|open| {
-            open.add(&self.ctx, accesses)?;
+            open.add(self, accesses)?;
             open.in_order(branch, uses_of(accesses), work)
         })
     }
@@ -182,7 +194,7 @@ impl Capture {
         self.with_open(|open| {
             let first = open.only_node.is_none() && !self.begun.load(Ordering::Acquire);
             if first {
-                open.add(&self.ctx, accesses)?;
+                open.add(self, accesses)?;
                 open.only_node = Some(describe());
             }
             Ok(first)
@@ -224,14 +236,31 @@ impl Capture {
 
     /// Notes an access that needs no work, such as the fill of an empty buffer that can grow.
     pub(crate) fn note(&self, accesses: &[Access<'_>]) -> Result<()> {
-        self.with_open(|open| open.add(&self.ctx, accesses))
+        self.with_open(|open| open.add(self, accesses))
     }
 
     /// Orders `branch` as if it had work with these accesses, and records none.
     pub(crate) fn order(&self, branch: &Stream, accesses: &[Access<'_>]) -> Result<()> {
         self.with_open(|open| {
-            open.add(&self.ctx, accesses)?;
+            open.add(self, accesses)?;
             self.ctx.scope(|| open.in_order(branch, uses_of(accesses), &mut |_| Ok(())))
+        })
+    }
+
+    /// Whether work with these accesses would have to wait for another branch.
+    pub(crate) fn waits_for_branch(
+        &self,
+        branch: &Stream,
+        accesses: &[Access<'_>],
+    ) -> Result<bool> {
+        self.with_open(|open| Ok(!open.conflicts(branch, uses_of(accesses)).is_empty()))
+    }
+
+    /// Notes that a launch has a priority of its own.
+    pub(crate) fn note_priority(&self) -> Result<()> {
+        self.with_open(|open| {
+            open.resources.has_priorities = true;
+            Ok(())
         })
     }
 
@@ -248,10 +277,24 @@ impl Capture {
         self.with_driver(|open| open.events.record(branch.as_raw()))
     }
 
+    /// Makes `branch` wait for an event from [`record_event`](Self::record_event).
+    pub(super) fn wait_event(&self, branch: &Stream, event: Handle<CUevent>) -> Result<()> {
+        self.with_driver(|open| match open.events.is_current(event) {
+            // SAFETY: the capture keeps its events until its end.
+            true => unsafe { driver!(cuStreamWaitEvent(branch.recording_handle(), event.0, 0)) },
+            false => Ok(()),
+        })
+    }
+
     /// Adds a branch that starts after the work so far on `from`.
     pub(super) fn fork(&self, from: &Stream) -> Result<Stream> {
         let recording = Arc::clone(from.recording().expect("the stream is recording"));
-        let branch = Stream::wrap_recording(&self.ctx, self.ctx.take_spare_stream()?, recording);
+        let raw = match from.partition() {
+            Some(partition) => (partition.create_stream(StreamOptions::new())?, Ownership::owned()),
+            None => self.ctx.take_spare_stream()?,
+        };
+        let branch =
+            Stream::wrap_recording(&self.ctx, raw, recording).in_partition(from.partition());
         self.with_driver(|open| {
             open.join(from.as_raw(), branch.as_raw())?;
             open.branches.push(branch.clone());
@@ -279,9 +322,10 @@ impl Capture {
             let mut end = || unsafe { driver!(cuStreamEndCapture(raw, &mut graph)) };
             // A stream that was left capturing would swallow its later work.
             ended = end().inspect_err(|_| _ = end());
-            open.events.destroy(&self.ctx);
         }
-        if let Err(error) = ended.and(joined).and(open.spoiled.map_or(Ok(()), Err)) {
+        open.events.destroy(&self.ctx);
+        let complete = open.spoiled.map_or(Ok(()), Err).and(open.bodies.check_conditions_used());
+        if let Err(error) = ended.and(joined).and(complete) {
             if !graph.is_null() {
                 // SAFETY: nothing else has the graph.
                 report(unsafe { driver!(cuGraphDestroy(graph)) });
@@ -294,9 +338,8 @@ impl Capture {
     /// Fails if live work with these accesses belongs in a capture that this thread is inside.
     pub(super) fn check_unrecorded(accesses: &[Access<'_>]) -> Result<()> {
         let is_old = |access: &Access<'_>| {
-            let began_later = |frame: &CaptureFrame| {
-                access.tracker.birth < Self::of(&frame.origin).number.load(Ordering::Relaxed)
-            };
+            let began_later =
+                |frame: &CaptureFrame| access.tracker.birth < Self::of(&frame.origin).number();
             access.write && capture_frames().iter().any(began_later)
         };
         match live_work() {
@@ -336,17 +379,24 @@ impl Recording for Capture {
 }
 
 impl Open {
-    fn spoil(&mut self) {
+    pub(super) fn spoil(&mut self) {
         self.spoiled = Some(refused("an earlier failure has spoiled the capture"));
     }
 
-    fn add(&mut self, ctx: &Context, accesses: &[Access<'_>]) -> Result<()> {
+    pub(super) fn refuse_all_work(&mut self) {
+        self.spoil();
+        self.refuses_work = true;
+    }
+
+    pub(super) fn add(&mut self, capture: &Capture, accesses: &[Access<'_>]) -> Result<()> {
+        let (ctx, number) = (&capture.ctx, capture.number());
+        accesses.iter().try_for_each(|access| access.tracker.check_capture(Some(number)))?;
         accesses.iter().try_for_each(|a| a.check_reach(ctx).and_then(|()| a.check_protection()))?;
         accesses.iter().try_for_each(|access| self.resources.add(access))
     }
 
     /// Makes `to` wait for the work so far on `from`.
-    fn join(&mut self, from: CUstream, to: CUstream) -> Result<()> {
+    pub(super) fn join(&mut self, from: CUstream, to: CUstream) -> Result<()> {
         let event = self.events.record(from)?;
         // SAFETY: both handles are live.
         unsafe { driver!(cuStreamWaitEvent(to, event.0, 0)) }

@@ -10,7 +10,7 @@ use cuda_sys::driver::CUevent;
 use super::{Capture, FLAG_HOOK, Request};
 use crate::error::{Error, ErrorKind, Result};
 use crate::raw::{driver, lock};
-use crate::stream::{Blocker, Event, EventState, Stream};
+use crate::stream::{Blocker, Event, EventState, Stream, StreamOptions};
 
 impl Stream {
     /// Makes `event` stand for all the work queued here so far, in place of what it stood for.
@@ -56,10 +56,7 @@ impl Stream {
                 (Some(recorder), Some((capture, stand_in)))
                     if ptr::addr_eq(capture.as_ptr(), Capture::of(&recorder)) =>
                 {
-                    // SAFETY: the capture is open while this runs, and keeps its events until its end.
-                    recorder.submit([], &[], |raw| unsafe {
-                        driver!(cuStreamWaitEvent(raw, stand_in.0, 0))
-                    })
+                    Capture::of(&recorder).wait_event(&recorder, stand_in)
                 }
                 _ => Err(Error::refused(
                     ErrorKind::Capture,
@@ -79,7 +76,7 @@ impl Stream {
             if let Some(recorder) = self.recorder() {
                 return Capture::of(&recorder).fork(&recorder);
             }
-            let branch = self.context().new_stream()?;
+            let branch = Self::new_in(self.context(), self.partition(), StreamOptions::new())?;
             branch.follow(self).map(|()| branch)
         })
     }

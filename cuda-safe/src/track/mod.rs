@@ -53,6 +53,7 @@
 //! A fence that is recorded so late also covers whatever the other stream was given in between. In
 //! a double-buffered loop that would end all overlap. So when an allocation keeps changing hands,
 //! each operation on it closes its own segment straight away, until the allocation settles down.
+//! A stream with dependent launches does not, since a fence between two kernels ends their overlap.
 //!
 //! # The other users
 //!
@@ -66,6 +67,7 @@
 //!   follows the work in flight, and not the age of the process.
 
 mod access;
+mod bodies;
 mod capture;
 mod deferred;
 mod events;
@@ -83,6 +85,7 @@ mod uses;
 mod variables;
 
 pub(crate) use self::access::{Access, Length};
+pub(crate) use self::bodies::{Conditional, RawCondition};
 pub(crate) use self::capture::{Capture, Recorded};
 pub(crate) use self::deferred::{Deferred, DeferredUses, FLAG_HOOK};
 pub(crate) use self::host::HostBorrow;

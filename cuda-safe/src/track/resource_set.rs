@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustc_hash::FxHashMap;
 
-use super::{Access, Length, Purpose, Ranges, Request, Stop, Tracked};
+use super::{Access, Conditional, Length, Purpose, Ranges, Request, Stop, Tracked};
 use crate::error::{Error, ErrorKind, Result};
 use crate::stream::{LockedQueue, Stream};
 
@@ -23,6 +23,9 @@ pub(crate) struct ResourceSet {
     /// The position of each item after the first few, by its key.
     positions: FxHashMap<usize, usize>,
     pub(crate) keep_alive: Vec<KeepAlive>,
+    /// Whether a launch has a priority of its own.
+    pub(crate) has_priorities: bool,
+    pub(crate) conditionals: Vec<Conditional>,
     /// The id of the last segment that all of it was noted in. It plays the part of a tracker's
     /// `fast_owner`.
     noted_in: AtomicU64,
@@ -98,6 +101,19 @@ impl ResourceSet {
             theirs.lengths.into_iter().for_each(|lengths| item.require_lengths(lengths));
         }
         self.keep_alive.extend_from_slice(&other.keep_alive);
+        self.conditionals.extend_from_slice(&other.conditionals);
+        self.has_priorities |= other.has_priorities;
+    }
+
+    /// Fails if the work has conditional nodes, which the driver cannot copy. `attempt` completes
+    /// the sentence "it cannot be".
+    pub(crate) fn check_no_conditionals(&self, attempt: &str) -> Result<()> {
+        if self.conditionals.is_empty() {
+            return Ok(());
+        }
+        let text =
+            format!("a graph with conditional nodes cannot be {attempt}; capture its work anew");
+        Err(Error::refused(ErrorKind::Capture, text))
     }
 
     /// The key of each tracker, with each range that may ever be used and whether it is written.

@@ -1,6 +1,7 @@
 //! The ordering state of one allocation, and the slow path's work on it.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -42,13 +43,15 @@ pub(crate) struct Tracker {
     fast_owner: AtomicU64,
     /// Unlike its address, this is never used again.
     pub(super) id: u64,
-    pub(super) bytes: usize,
+    pub(crate) bytes: usize,
     /// The present size, of a buffer that grows.
     length: Option<AtomicUsize>,
     /// Whether its uses keep the order of their calls even behind a wait on a flag.
     pub(crate) strict: bool,
     /// How many captures had begun when it was made.
     pub(super) birth: u64,
+    /// The number of the only capture that may use it, if it is a graph's condition.
+    capture: Option<NonZeroU64>,
     owner: OnceLock<Weak<dyn Tracked>>,
     /// How many graphs, textures and the like have been given its [owner](Self::owner).
     holders: AtomicUsize,
@@ -110,6 +113,7 @@ impl Tracker {
             length: None,
             strict: false,
             birth: Capture::count(),
+            capture: None,
             owner,
             holders,
             state,
@@ -119,6 +123,20 @@ impl Tracker {
     /// For a resource whose uses keep the order of their calls even behind a wait on a flag.
     pub(crate) fn strict(bytes: usize) -> Self {
         Self { strict: true, ..Self::new(bytes) }
+    }
+
+    /// For a condition of the capture with this number.
+    pub(super) fn of_capture(number: u64) -> Self {
+        Self { capture: NonZeroU64::new(number), ..Self::new(1) }
+    }
+
+    /// Fails if it is a condition, unless the work is being recorded by its own capture.
+    pub(super) fn check_capture(&self, number: Option<u64>) -> Result<(), Error> {
+        if self.capture.is_none_or(|own| Some(own.get()) == number) {
+            return Ok(());
+        }
+        let text = "a `Condition` can be used only in the capture that made it";
+        Err(Error::refused(ErrorKind::Capture, text))
     }
 
     /// For memory of which nothing can be used until its protection is changed.
@@ -198,6 +216,9 @@ impl TrackerState {
         request: &Request<'_>,
     ) -> Result<bool, Stop> {
         let (range, write) = (access.range(), access.write);
+        if request.purpose == Purpose::Work {
+            access.tracker.check_capture(None)?;
+        }
         if request.purpose != Purpose::TakeOver {
             self.check_protection(access)?;
             if self.recorded_work_only {
@@ -244,7 +265,7 @@ impl TrackerState {
         if crowded {
             self.forget_finished();
         }
-        Ok(crowded || self.hand_overs.eager > 0)
+        Ok(crowded || (self.hand_overs.eager > 0 && !queue.queue.has_dependent_launches()))
     }
 
     /// Notes a use in the open segment of `queue`, which has waited for its conflicts.

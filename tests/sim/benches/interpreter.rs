@@ -32,6 +32,7 @@ fn ptx() -> String {
             .shared .b32 tile[{THREADS}];
             mov.u32 %r1, %tid.x;
             mad.lo.u32 %r2, %r1, 4, tile;
+            st.shared.u32 [%r2], 0;
             mov.u32 %r7, {ROUNDS};
             ld.param.u64 %rd1, [data];
             mad.wide.u32 %rd1, %r1, 4, %rd1;

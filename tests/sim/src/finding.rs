@@ -13,17 +13,23 @@ pub struct Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FindingKind {
-    /// Two operations touch the same bytes, one of them writes, and nothing orders them.
+    /// Two operations touch the same bytes, or two threads of a block the same shared memory. One
+    /// of them writes, and nothing orders them.
     Race,
+    /// A thread reads the target of an asynchronous copy before waiting for it. Or a dependent launch
+    /// uses its predecessor's memory before `griddepcontrol.wait`.
+    EarlyRead,
     /// Memory or a module is used, and nothing orders that use before its release.
     UseAfterFree,
     /// Memory is freed twice.
     DoubleFree,
-    /// An access lies outside its allocation, or on a device that it cannot reach.
+    /// An access lies outside its allocation or the views that its kernel was given, writes through
+    /// a read-only view, or is on a device that it cannot reach.
     OutOfBounds,
     /// A kernel's access is not aligned to its size.
     Misaligned,
-    /// Device memory is read before anything has written it.
+    /// Device memory is read before anything has written it. Or shared memory is, and the value
+    /// reaches global memory.
     Uninitialized,
     /// A kernel traps, fails an assertion, overflows its stack or jumps astray.
     Fault,

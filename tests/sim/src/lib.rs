@@ -20,8 +20,8 @@
 //!
 //! A [`Machine`] gives one test its own devices, a log of calls, and failures on demand.
 //!
-//! What is not modelled returns "not supported". That includes tensor-core and bulk-copy
-//! instructions. C++ in the program reaches the simulator too, so `<<<>>>` runs any kernel that
+//! What is not modelled returns "not supported". That includes clusters and `wgmma`.
+//! C++ in the program reaches the simulator too, so `<<<>>>` runs any kernel that
 //! `cuda-kernels-build` has compiled, and fails for other kernels.
 
 mod api;
@@ -42,6 +42,18 @@ pub use machine::{Call, Config, Machine};
 #[doc(hidden)]
 pub fn instructions() -> impl Iterator<Item = &'static str> {
     ops::supported()
+}
+
+/// Lists each kernel of a PTX module, with what it needs that the simulator lacks. Such a kernel fails
+/// only if it reaches that code.
+///
+/// # Errors
+///
+/// It fails, with the line and the reason, if the text is not PTX.
+pub fn unsupported(ptx: &str) -> Result<Vec<(String, Vec<String>)>, String> {
+    let program = ptx::compile(ptx).map_err(|error| error.to_string())?;
+    let kernels = program.functions.iter().enumerate().filter(|(_, one)| one.layout.is_kernel);
+    Ok(kernels.map(|(index, kernel)| (kernel.name.clone(), program.lacks(index))).collect())
 }
 
 /// Locks a mutex even if a test has panicked while holding it.

@@ -20,6 +20,8 @@ pub struct Config {
     pub(crate) pageable_access: bool,
     pub(crate) shortcuts: bool,
     pub(crate) driver_version: u32,
+    /// As in 90. Without one, the devices say 7.5 and run each file's fullest code.
+    pub(crate) architecture: Option<u32>,
     pub(crate) patience: Duration,
 }
 
@@ -35,6 +37,7 @@ impl Config {
             pageable_access: false,
             shortcuts: false,
             driver_version: CUDA_VERSION,
+            architecture: None,
             patience: Duration::from_secs(20),
         }
     }
@@ -43,6 +46,30 @@ impl Config {
     #[must_use]
     pub fn devices(self, devices: usize) -> Self {
         Self { devices, ..self }
+    }
+
+    /// The devices' compute capability. A linked kernel then runs the code that such a GPU would: that
+    /// of the newest architecture that it was built for and that the GPU has. If there is none, its
+    /// launch fails as on the GPU.
+    ///
+    /// By default the devices say 7.5, and each file runs whichever code has the most kernels.
+    #[must_use]
+    pub fn compute_capability(self, major: u8, minor: u8) -> Self {
+        Self { architecture: Some(u32::from(major) * 10 + u32::from(minor)), ..self }
+    }
+
+    pub(crate) fn capability(&self) -> u32 {
+        self.architecture.unwrap_or(75)
+    }
+
+    /// The shared memory that a kernel may be allowed.
+    pub(crate) fn most_shared_bytes(&self) -> usize {
+        match self.capability() {
+            ..80 => 64 << 10,
+            80 | 87 => 163 << 10,
+            90..120 => 227 << 10,
+            _ => 99 << 10,
+        }
     }
 
     /// The bytes of memory on each device.

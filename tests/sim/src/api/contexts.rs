@@ -6,7 +6,7 @@ use cuda_sys::driver::*;
 
 use super::devices::can_access_peer;
 use super::{Entry, Status, handle, of, of_device, put};
-use crate::world::{Id, Result, Thread, World, fail, invalid};
+use crate::world::{HEAP_BYTES, Id, Result, Thread, World, fail, invalid};
 
 pub(super) const MOST_URGENT: c_int = -5;
 
@@ -29,10 +29,11 @@ pub(super) fn set_peer(world: &mut World, peer: usize, enabled: bool) -> Result 
     }
 }
 
-/// The limits are kept, and limit nothing.
+/// The limits are kept. Only that on `malloc` limits anything.
 fn limit(world: &mut World, limit: CUlimit) -> Result<&mut usize> {
     let initial = match limit {
         CU_LIMIT_STACK_SIZE => 1024,
+        CU_LIMIT_MALLOC_HEAP_SIZE => HEAP_BYTES,
         CU_LIMIT_PRINTF_FIFO_SIZE => 1 << 20,
         other if (0..CU_LIMIT_MAX.0).contains(&other.0) => 0,
         _ => return invalid("there is no such limit"),
@@ -112,6 +113,7 @@ functions! { driver, CUresult, |w, what|
     });
     cuCtxEnablePeerAccess(peer: CUcontext, flags: c_uint) => set_peer(w, w.context(peer.addr())?.device, true);
     cuCtxDisablePeerAccess(peer: CUcontext) => set_peer(w, w.context(peer.addr())?.device, false);
+    cuCtxResetPersistingL2Cache() => w.current().map(drop);
     cuProfilerStart() => w.current().map(drop);
     cuProfilerStop() => w.current().map(drop);
 }

@@ -5,9 +5,7 @@ use std::ffi::{c_char, c_int, c_uint};
 use cuda_sys::driver::*;
 
 use super::{of_device, put, put_text};
-use crate::world::{
-    MOST_SHARED_BYTES, MOST_SHARED_BYTES_ON_REQUEST, MOST_THREADS, Result, World, invalid,
-};
+use crate::world::{MOST_SHARED_BYTES, MOST_THREADS, MULTIPROCESSORS, Result, World, invalid};
 
 pub(super) const NAME: &str = "Simulated GPU";
 
@@ -24,8 +22,15 @@ pub(super) fn attribute(
     attribute: CUdevice_attribute,
 ) -> Result<c_int> {
     Ok(match attribute {
-        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => 7,
-        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR => 5,
+        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR => world.config.capability() as c_int / 10,
+        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR => world.config.capability() as c_int % 10,
+        CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT => MULTIPROCESSORS as c_int,
+        CU_DEVICE_ATTRIBUTE_MAX_ACCESS_POLICY_WINDOW_SIZE
+        | CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE
+            if world.config.capability() >= 80 =>
+        {
+            16 << 20
+        }
         CU_DEVICE_ATTRIBUTE_WARP_SIZE => 32,
         CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK
         | CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR
@@ -37,7 +42,7 @@ pub(super) fn attribute(
         CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK => MOST_SHARED_BYTES as c_int,
         CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
         | CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR => {
-            MOST_SHARED_BYTES_ON_REQUEST as c_int
+            world.config.most_shared_bytes() as c_int
         }
         CU_DEVICE_ATTRIBUTE_TOTAL_CONSTANT_MEMORY | CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_BLOCK => {
             1 << 16
@@ -50,8 +55,7 @@ pub(super) fn attribute(
             world.config.concurrent_managed_access.into()
         }
         CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS => world.config.pageable_access.into(),
-        CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
-        | CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
+        CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
         | CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY
         | CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR
         | CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH

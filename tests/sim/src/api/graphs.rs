@@ -7,8 +7,8 @@ use cuda_sys::driver::*;
 
 use super::memory::pointer;
 use super::{Entry, Status, handle, of, of_device, put, strided};
-use crate::exec::Shape;
-use crate::world::{HostFn, Id, Result, Work, World, fail, invalid};
+use crate::exec::{Launch, Shape};
+use crate::world::{HostFn, Id, Point, Result, Work, World, fail, invalid};
 
 /// # Safety
 ///
@@ -39,7 +39,7 @@ unsafe fn kernel(
         let (grid, block) =
             ([p.gridDimX, p.gridDimY, p.gridDimZ], [p.blockDimX, p.blockDimY, p.blockDimZ]);
         let shape =
-            Shape { grid, block, dynamic_shared: p.sharedMemBytes as usize, workspace: None };
+            Shape { grid, block, dynamic_shared: p.sharedMemBytes as usize, ..Shape::default() };
         world.prepare_launch(p.func.addr(), shape, world.current()?, p.kernelParams)
     }
 }
@@ -69,10 +69,9 @@ fn kernel_params(world: &mut World, node: Id) -> Result<CUDA_KERNEL_NODE_PARAMS>
     })
 }
 
-/// Of a kernel node's attributes, the simulator has only cooperation.
-fn cooperation(world: &mut World, node: CUgraphNode) -> Result<&mut Option<u64>> {
+fn launch_of(world: &mut World, node: CUgraphNode) -> Result<&mut Launch> {
     match &mut world.node(node.addr())?.work {
-        Work::Launch { launch, .. } => Ok(&mut launch.shape.workspace),
+        Work::Launch { launch, .. } => Ok(launch),
         _ => wrong_kind(),
     }
 }
@@ -81,8 +80,8 @@ fn wrong_kind<T>() -> Result<T> {
     invalid("the node is of another kind")
 }
 
-/// These three gained a parameter in CUDA 13. The data on edges is not modelled.
-pub(super) fn versioned() -> [Entry; 3] {
+/// These gained a parameter in CUDA 13. The data on edges is not modelled.
+pub(super) fn versioned() -> [Entry; 4] {
     type Nodes = *const CUgraphNode;
     unsafe extern "C" fn link(
         graph: CUgraph,
@@ -134,6 +133,39 @@ pub(super) fn versioned() -> [Entry; 3] {
             put(phase, CU_STREAM_CAPTURE_STATUS_ACTIVE)
         })
     }
+    type Params = *mut CUgraphNodeParams;
+    unsafe extern "C" fn add(
+        out: *mut CUgraphNode,
+        graph: CUgraph,
+        after: Nodes,
+        _: *const c_void,
+        count: usize,
+        params: Params,
+    ) -> CUresult {
+        // SAFETY: the caller's promise.
+        CUresult::call("cuGraphAddNode", of(graph), |w, _| unsafe {
+            if given(params)?.type_ != CU_GRAPH_NODE_TYPE_CONDITIONAL {
+                return fail(
+                    CUDA_ERROR_NOT_SUPPORTED,
+                    "here this call adds only conditional nodes",
+                );
+            }
+            let own = &mut (*params).__bindgen_anon_1.conditional;
+            let (node, bodies) = w.add_conditional(graph.addr(), &ids(after, count), own)?;
+            own.phGraph_out = bodies;
+            put(out, handle(node))
+        })
+    }
+    unsafe extern "C" fn old_add(
+        out: *mut CUgraphNode,
+        graph: CUgraph,
+        after: Nodes,
+        count: usize,
+        params: Params,
+    ) -> CUresult {
+        // SAFETY: the caller's promise.
+        unsafe { add(out, graph, after, ptr::null(), count, params) }
+    }
     unsafe extern "C" fn old_link(
         graph: CUgraph,
         from: Nodes,
@@ -167,6 +199,7 @@ pub(super) fn versioned() -> [Entry; 3] {
     let pick =
         |name, now: *const c_void, before: *const c_void| (name, if new { now } else { before });
     [
+        pick("cuGraphAddNode", add as _, old_add as _),
         pick("cuGraphAddDependencies", link as _, old_link as _),
         pick("cuStreamUpdateCaptureDependencies", depend as _, old_depend as _),
         pick("cuStreamGetCaptureInfo", info as _, old_info as _),
@@ -174,7 +207,13 @@ pub(super) fn versioned() -> [Entry; 3] {
 }
 
 functions! { driver, CUresult, |w, what|
-    cuStreamBeginCapture(s: CUstream, mode: CUstreamCaptureMode) on of(s) => w.stream(s).and_then(|s| w.begin_capture(s));
+    cuStreamBeginCapture(s: CUstream, mode: CUstreamCaptureMode) on of(s) => w.stream(s).and_then(|s| w.begin_capture(s, None));
+    cuStreamBeginCaptureToGraph(
+        s: CUstream, graph: CUgraph, after: *const CUgraphNode, edges: *const CUgraphEdgeData, count: usize, mode: CUstreamCaptureMode
+    ) on of(s) => w.stream(s).and_then(|s| w.begin_capture(s, Some(Point { graph: graph.addr(), after: ids(after, count) })));
+    cuGraphConditionalHandleCreate(out: *mut CUgraphConditionalHandle, graph: CUgraph, context: CUcontext, initial: c_uint, flags: c_uint) on of(graph) =>
+        put(out, w.create_condition(graph.addr(), (flags == CU_GRAPH_COND_ASSIGN_DEFAULT).then_some(initial))?);
+    cuGraphUpload(exec: CUgraphExec, s: CUstream) on of(exec) => w.stream(s).and_then(|s| w.upload_graph(what, exec.addr(), s));
     cuStreamEndCapture(s: CUstream, out: *mut CUgraph) on of(s) =>
         w.any_stream(s).and_then(|s| put(out, handle(w.end_capture(s)?)));
     cuGraphCreate(out: *mut CUgraph, flags: c_uint) => put(out, handle(w.create_graph(w.current()?)));
@@ -209,13 +248,20 @@ functions! { driver, CUresult, |w, what|
     };
     cuGraphKernelNodeGetParams(node: CUgraphNode, out: *mut CUDA_KERNEL_NODE_PARAMS) on of(node) => put(out, kernel_params(w, node.addr())?);
     cuGraphKernelNodeSetParams(node: CUgraphNode, params: *const CUDA_KERNEL_NODE_PARAMS) on of(node) => {
-        let (kept, new) = (*cooperation(w, node)?, kernel(w, params)?);
+        let (kept, new) = (launch_of(w, node)?.shape.workspace, kernel(w, params)?);
         let changed = w.node(node.addr())?;
         (changed.what, changed.work) = new;
-        cooperation(w, node).map(|workspace| *workspace = kept)
+        launch_of(w, node).map(|launch| launch.shape.workspace = kept)
     };
-    cuGraphKernelNodeCopyAttributes(to: CUgraphNode, from: CUgraphNode) on of(to) =>
-        cooperation(w, from).copied().and_then(|copied| cooperation(w, to).map(|workspace| *workspace = copied));
+    // Of a kernel node's attributes, the simulator has only cooperation. The declared views go with it.
+    cuGraphKernelNodeCopyAttributes(to: CUgraphNode, from: CUgraphNode) on of(to) => {
+        let (from, to) = (launch_of(w, from)?.clone(), launch_of(w, to)?);
+        to.shape.workspace = from.shape.workspace;
+        if to.params == from.params {
+            to.views = from.views;
+        }
+        Ok(())
+    };
 
     cuGraphAddMemcpyNode(out: *mut CUgraphNode, graph: CUgraph, after: *const CUgraphNode, count: usize, params: *const CUDA_MEMCPY3D, context: CUcontext) on of(graph) =>
         put(out, handle(w.add_node(graph.addr(), &ids(after, count), "a copy", strided::work(w, given(params)?)?)?));

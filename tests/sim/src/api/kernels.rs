@@ -6,7 +6,7 @@ use cuda_sys::driver::*;
 
 use super::{errors, of, put};
 use crate::exec::Shape;
-use crate::world::{Id, Result, World, fail, invalid};
+use crate::world::{Id, MULTIPROCESSORS, Result, World, fail, invalid};
 
 fn attribute(
     world: &World,
@@ -16,6 +16,9 @@ fn attribute(
     let facts = world.facts(function.addr())?;
     Ok(match attribute {
         CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK => facts.max_threads,
+        CU_FUNC_ATTRIBUTE_PTX_VERSION | CU_FUNC_ATTRIBUTE_BINARY_VERSION => {
+            facts.architecture as usize
+        }
         CU_FUNC_ATTRIBUTE_NUM_REGS => facts.registers,
         CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES => facts.local_bytes,
         CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES => facts.static_shared,
@@ -58,19 +61,27 @@ pub(super) unsafe fn launch(
         grid: [config.gridDimX, config.gridDimY, config.gridDimZ],
         block: [config.blockDimX, config.blockDimY, config.blockDimZ],
         dynamic_shared: config.sharedMemBytes as usize,
-        workspace: None,
+        ..Shape::default()
     };
     let stream = world.stream(config.hStream)?;
     // SAFETY: the caller's promise.
     unsafe {
         for attribute in (0..config.numAttrs as usize).map(|index| &*config.attrs.add(index)) {
-            if attribute.id != CU_LAUNCH_ATTRIBUTE_COOPERATIVE {
-                return fail(
-                    CUDA_ERROR_NOT_SUPPORTED,
-                    "of launch attributes, the simulator has only cooperation",
-                );
+            match attribute.id {
+                CU_LAUNCH_ATTRIBUTE_COOPERATIVE => {
+                    shape.workspace = (attribute.value.cooperative != 0).then_some(0)
+                }
+                CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION => {
+                    shape.dependent = attribute.value.programmaticStreamSerializationAllowed != 0
+                }
+                CU_LAUNCH_ATTRIBUTE_PRIORITY | CU_LAUNCH_ATTRIBUTE_ACCESS_POLICY_WINDOW => {}
+                _ => {
+                    return fail(
+                        CUDA_ERROR_NOT_SUPPORTED,
+                        "the simulator does not model this launch attribute",
+                    );
+                }
             }
-            shape.workspace = (attribute.value.cooperative != 0).then_some(0);
         }
         world.launch(function.addr(), shape, stream, args)
     }
@@ -96,7 +107,7 @@ functions! { driver, CUresult, |w, what|
         blocks: *mut c_int, threads: *mut c_int, f: CUfunction, sizer: CUoccupancyB2DSize, shared: usize, most: c_int
     ) on of(f) => {
         let own = w.facts(f.addr())?.max_threads as c_int;
-        put(blocks, 1).and(put(threads, if most > 0 { own.min(most) } else { own }))
+        put(blocks, MULTIPROCESSORS as c_int).and(put(threads, if most > 0 { own.min(most) } else { own }))
     };
     cuLaunchKernel(
         f: CUfunction, gridDimX: c_uint, gridDimY: c_uint, gridDimZ: c_uint,

@@ -33,7 +33,7 @@ fn part(world: &mut World, host_address: *const c_void, offset: usize, len: usiz
 
 fn shape(grid: dim3, block: dim3, dynamic_shared: usize, cooperative: bool) -> Shape {
     let [grid, block] = [grid, block].map(|size| [size.x, size.y, size.z]);
-    Shape { grid, block, dynamic_shared, workspace: cooperative.then_some(0) }
+    Shape { grid, block, dynamic_shared, workspace: cooperative.then_some(0), dependent: false }
 }
 
 /// The two APIs lay out their launch attributes alike, and number them alike.
@@ -58,13 +58,15 @@ fn attributes(world: &World, function: Id) -> Result<cudaFuncAttributes> {
         sharedSizeBytes: facts.static_shared,
         localSizeBytes: facts.local_bytes,
         maxThreadsPerBlock: facts.max_threads as c_int,
+        ptxVersion: facts.architecture as c_int,
+        binaryVersion: facts.architecture as c_int,
         numRegs: facts.registers as c_int,
         maxDynamicSharedSizeBytes: facts.max_dynamic_shared as c_int,
         ..Default::default()
     })
 }
 
-/// One block at a time is resident, if the kernel can have such a block at all.
+/// One block is resident on each multiprocessor, if the kernel can have such a block at all.
 fn resident_blocks(world: &World, function: Id, threads: c_int, shared: usize) -> Result<c_int> {
     let facts = world.facts(function)?;
     Ok((threads as usize <= facts.max_threads && shared <= facts.max_dynamic_shared).into())

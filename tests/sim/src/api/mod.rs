@@ -36,11 +36,13 @@ mod linked;
 mod mappings;
 mod memory;
 mod modules;
+mod partitions;
 mod pools;
 mod redirect;
 mod runtime;
 mod streams;
 mod strided;
+mod tensor_maps;
 
 use std::ffi::{CStr, CString, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -75,7 +77,9 @@ pub(crate) fn install(missing: &[&str]) -> std::result::Result<(), String> {
         mappings::table(),
         memory::table(),
         modules::table(),
+        partitions::table(),
         pools::table(),
+        tensor_maps::table(),
         streams::table(),
         strided::table(),
     ];
@@ -88,7 +92,11 @@ pub(crate) fn install(missing: &[&str]) -> std::result::Result<(), String> {
     let runtime = [&runtime::table(), &linked::table(), &errors::runtime()[..]].concat();
     redirect::runtime(&fill(tables[1], runtime, missing)?)?;
     blas::install()?;
-    cuda_sys::checker::register(|| !world::get(this_machine()).config.shortcuts);
+    let is_watching = || !world::get(this_machine()).config.shortcuts;
+    cuda_sys::checker::register(cuda_sys::checker::Tool {
+        is_watching,
+        expect_launch: world::expect_launch,
+    });
     if cuda_sys::linked::listen(world::learn_linked) {
         Ok(())
     } else {

@@ -1,25 +1,56 @@
 //! Runs a kernel. The lanes of a warp take each instruction together, wherever they agree on it.
 
+mod barriers;
+mod clocks;
 mod grid;
 mod lanes;
 mod object;
 mod registers;
+mod reports;
+mod shared;
+mod unwritten;
 mod warp;
 
 use std::sync::Arc;
 
-use cuda_sys::driver::{CUDA_ERROR_NOT_SUPPORTED, CUresult};
+use cuda_sys::driver::{CUDA_ERROR_ILLEGAL_INSTRUCTION, CUDA_ERROR_NOT_SUPPORTED, CUresult};
 
+pub(crate) use self::barriers::Arrive;
 pub(crate) use self::grid::{Launch, Shape};
 pub(crate) use self::lanes::{Lanes, lanes_of};
 pub(crate) use self::object::{Image, Object};
 pub(crate) use self::registers::{Condition, Reg, Row};
+pub(crate) use self::shared::Strength;
+pub(crate) use self::unwritten::{Flow, Rule};
 use crate::FindingKind;
+use crate::ptx::source::Location;
 use crate::ptx::syntax::Slot;
 
 /// The memory that lies outside a block, and the time.
 pub(crate) trait Device {
     fn bytes(&mut self, address: u64, len: usize, touch: Touch) -> Result<&mut [u8], Fault>;
+
+    /// As [`bytes`](Self::bytes), for an access through a kernel's pointer. It also says what the
+    /// access does that the launch did not allow, if anything.
+    fn through_pointer(
+        &mut self,
+        address: u64,
+        len: usize,
+        touch: Touch,
+    ) -> Result<(&mut [u8], Option<Misuse>), Fault>;
+
+    /// Says whether the running block has yet to wait for the kernel ahead of it.
+    fn set_early(&mut self, early: bool);
+
+    /// Notes a mistake that a GPU would not report. The kernel goes on.
+    fn report(&mut self, kind: FindingKind, message: String);
+
+    /// Returns null if the heap is full.
+    fn malloc(&mut self, bytes: usize) -> u64;
+
+    fn free(&mut self, address: u64) -> Result<(), Fault>;
+
+    fn set_condition(&mut self, handle: u64, value: u32) -> Result<(), Fault>;
 
     /// A texture or a surface.
     fn object(&self, handle: u64) -> Result<Arc<Object>, Fault>;
@@ -31,11 +62,24 @@ pub(crate) trait Device {
     fn now(&mut self) -> u64;
 }
 
+/// The kind of a mistake, and the words that follow "the thread".
+pub(crate) type Misuse = Box<(FindingKind, String)>;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Touch {
     Read,
     Write,
     Atomic,
+}
+
+impl Touch {
+    pub(crate) fn verb(self) -> &'static str {
+        match self {
+            Self::Read => "reads",
+            Self::Write => "writes",
+            Self::Atomic => "atomically updates",
+        }
+    }
 }
 
 /// What ends a kernel or a copy, and with it the context.
@@ -65,11 +109,14 @@ impl Fault {
 pub(crate) struct Instruction {
     pub(crate) guard: Option<Condition>,
     pub(crate) action: Action,
+    pub(crate) flow: Flow,
+    /// In the PTX.
     pub(crate) line: u32,
+    pub(crate) location: Location,
 }
 
-type Compute = dyn Fn(&mut Lanes<'_>) -> Result<(), Fault> + Send + Sync;
-type Exchange = dyn Fn(&mut Lanes<'_>, &Offers) + Send + Sync;
+type Compute = dyn Fn(&mut Lanes<'_, '_>) -> Result<(), Fault> + Send + Sync;
+type Exchange = dyn Fn(&mut Lanes<'_, '_>, &Offers) -> Result<(), Fault> + Send + Sync;
 
 pub(crate) enum Action {
     /// Whatever goes straight on to the next instruction.
@@ -125,9 +172,26 @@ pub(crate) struct Offers {
 
 impl Action {
     pub(crate) fn compute(
-        f: impl Fn(&mut Lanes<'_>) -> Result<(), Fault> + Send + Sync + 'static,
+        f: impl Fn(&mut Lanes<'_, '_>) -> Result<(), Fault> + Send + Sync + 'static,
     ) -> Self {
         Self::Compute(Box::new(f))
+    }
+
+    /// An instruction that the whole warp takes together, so that `f` has the registers of every lane.
+    pub(crate) fn whole_warp(
+        kind: u64,
+        all: Reg,
+        f: impl Fn(&mut Lanes<'_, '_>) -> Result<(), Fault> + Send + Sync + 'static,
+    ) -> Self {
+        let finish = move |lanes: &mut Lanes<'_, '_>, _: &Offers| {
+            if lanes.mask != u32::MAX {
+                let why =
+                    "only some threads of a warp reach a matrix instruction that needs all 32";
+                return Err(Fault::new(FindingKind::Fault, CUDA_ERROR_ILLEGAL_INSTRUCTION, why));
+            }
+            f(lanes).map(|()| lanes.shared.clocks.sync_warp(lanes.warp, u32::MAX, true))
+        };
+        Self::Collective { kind, members: all, offer: Reg::SINK, finish: Box::new(finish) }
     }
 
     /// Sets each lane's destinations from its sources.

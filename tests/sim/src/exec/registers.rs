@@ -6,7 +6,7 @@ use super::Shape;
 pub(crate) type Row = [u64; 32];
 
 /// In the order of their rows. Those with three components come first.
-const SPECIAL: [&str; 20] = [
+const SPECIAL: [&str; 21] = [
     "%ctaid",
     "%tid",
     "%ntid",
@@ -27,6 +27,7 @@ const SPECIAL: [&str; 20] = [
     "%gridid",
     "%envreg1",
     "%envreg2",
+    "%reserved_smem_offset_1",
 ];
 const VECTORS: usize = 4;
 const SPECIAL_ROWS: usize = SPECIAL.len() + 2 * VECTORS;
@@ -146,6 +147,7 @@ pub(super) fn fixed_rows(
             1,
             workspace >> 32,
             workspace,
+            super::shared::reserved_offset(shared_bytes) as u64,
         ];
         rows.iter_mut().zip(values).for_each(|(row, value)| row[lane] = value);
     }

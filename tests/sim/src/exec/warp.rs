@@ -7,7 +7,7 @@ use cuda_sys::driver::{
 use super::grid::POISON;
 use super::lanes::Common;
 use super::registers::{self, FRAME_HEAD};
-use super::{Action, Barrier, Call, Fault, Lanes, Offers, Reg, Row, lanes_of};
+use super::{Action, Barrier, Call, Device, Fault, Lanes, Offers, Reg, Row, lanes_of};
 use crate::ptx::Program;
 use crate::ptx::syntax::Slot;
 use crate::{FindingKind, ops};
@@ -35,13 +35,15 @@ enum State {
 /// Some threads have reached a block's barrier.
 pub(super) struct Arrival {
     pub(super) id: usize,
-    pub(super) threads: u32,
+    pub(super) mask: u32,
     pub(super) ayes: u32,
     pub(super) count: Option<u32>,
 }
 
 pub(super) struct Warp<'p> {
     program: &'p Program,
+    /// Its place in its block.
+    index: usize,
     rows: Vec<Row>,
     first_frame: usize,
     local: [Vec<u8>; 32],
@@ -53,10 +55,21 @@ pub(super) struct Warp<'p> {
 }
 
 impl<'p> Warp<'p> {
-    pub(super) fn new(program: &'p Program, rows: Vec<Row>, threads: usize) -> Self {
+    pub(super) fn new(program: &'p Program, index: usize, rows: Vec<Row>, threads: usize) -> Self {
         let (first_frame, present) = (rows.len(), u32::MAX >> (32 - threads));
         let (local, groups, offers) = Default::default();
-        Self { program, rows, first_frame, local, present, live: 0, groups, offers, long_turns: 0 }
+        Self {
+            program,
+            index,
+            rows,
+            first_frame,
+            local,
+            present,
+            live: 0,
+            groups,
+            offers,
+            long_turns: 0,
+        }
     }
 
     pub(super) fn start(&mut self, kernel: usize, block: [u32; 3]) -> Result<(), Fault> {
@@ -74,7 +87,11 @@ impl<'p> Warp<'p> {
     }
 
     /// Runs until a barrier is reached, no lane can go on, or the other warps are due a turn.
-    pub(super) fn take_turn(&mut self, common: &mut Common<'_>) -> Result<Option<Arrival>, Fault> {
+    pub(super) fn take_turn(
+        &mut self,
+        common: &mut Common<'_>,
+        device: &mut dyn Device,
+    ) -> Result<Option<Arrival>, Fault> {
         // The hindmost group goes first, so that lanes that parted meet again. But it may be
         // spinning on a lock that another lane holds, so now and then one lane is favoured.
         let favoured = if self.long_turns % 8 == 7 { 1 << (self.long_turns / 8 % 32) } else { 0 };
@@ -85,9 +102,8 @@ impl<'p> Warp<'p> {
                 ready.min_by_key(|(_, g)| (g.mask & favoured == 0, usize::MAX - g.frame, g.pc));
             let Some((index, _)) = first else { return Ok(None) };
             let mut group = self.groups.swap_remove(index);
-            let outcome = self.advance(&mut group, common);
-            let at_line =
-                |fault: Fault| fault.at(&format!("PTX line {}", self.program.code[group.pc].line));
+            let outcome = self.advance(&mut group, common, device);
+            let at_line = |fault: Fault| fault.at(&self.program.place(group.pc));
             if let Some(arrival) = outcome.map_err(at_line)? {
                 return Ok(Some(arrival));
             }
@@ -101,9 +117,10 @@ impl<'p> Warp<'p> {
         &mut self,
         group: &mut Group,
         common: &mut Common<'_>,
+        device: &mut dyn Device,
     ) -> Result<Option<Arrival>, Fault> {
         let program = self.program;
-        let mut lanes = lanes(&mut self.rows, &mut self.local, common, *group);
+        let mut lanes = lanes(self.index, &mut self.rows, &mut self.local, common, device, *group);
         let (action, active) = loop {
             let instruction = &program.code[group.pc];
             lanes.mask = group.mask;
@@ -112,7 +129,13 @@ impl<'p> Warp<'p> {
             }
             match &instruction.action {
                 _ if lanes.mask == 0 => {}
-                Action::Compute(compute) => compute(&mut lanes)?,
+                Action::Compute(compute) => {
+                    lanes.pc = group.pc;
+                    if lanes.follows_origins() {
+                        lanes.pass_origins(&instruction.flow);
+                    }
+                    compute(&mut lanes)?
+                }
                 other => break (other, lanes.mask),
             }
             group.pc += 1;
@@ -137,7 +160,7 @@ impl<'p> Warp<'p> {
             }
             Action::Call(call) => {
                 self.for_each_value(group, call.target, |warp, group, target| {
-                    warp.call(group, call, target, common)
+                    warp.call(group, call, target, common, device)
                 })?;
             }
             Action::Return(result) => {
@@ -148,7 +171,7 @@ impl<'p> Warp<'p> {
             }
             Action::Exit => {
                 self.live &= !group.mask;
-                self.finish_collectives(common);
+                self.finish_collectives(common, device)?;
             }
             Action::Barrier(barrier) => return self.arrive(group, barrier).map(Some),
             Action::Collective { kind, members, offer, .. } => {
@@ -158,7 +181,7 @@ impl<'p> Warp<'p> {
                     self.offers.members[lane] = self.rows[members.row(group.frame)][lane] as u32;
                 }
                 self.join(Group { state: State::AtCollective, ..group });
-                self.finish_collectives(common);
+                self.finish_collectives(common, device)?;
             }
         }
         Ok(None)
@@ -237,6 +260,7 @@ impl<'p> Warp<'p> {
         call: &Call,
         target: u64,
         common: &mut Common<'_>,
+        device: &mut dyn Device,
     ) -> Result<(), Fault> {
         let index =
             self.program.function_at(target).ok_or_else(|| bad_jump("the module's functions"))?;
@@ -245,7 +269,7 @@ impl<'p> Warp<'p> {
             ops::call_builtin(
                 &callee.name,
                 call,
-                &mut lanes(&mut self.rows, &mut self.local, common, group),
+                &mut lanes(self.index, &mut self.rows, &mut self.local, common, device, group),
             )?;
             self.join(Group { pc: group.pc + 1, ..group });
             return Ok(());
@@ -300,12 +324,8 @@ impl<'p> Warp<'p> {
                 .filter(|lane| vote.condition.holds(row(vote.condition.reg)[*lane]))
                 .count()
         });
-        let arrival = Arrival {
-            id,
-            threads: group.mask.count_ones(),
-            ayes: ayes as u32,
-            count: barrier.count.map(uniform),
-        };
+        let arrival =
+            Arrival { id, mask: group.mask, ayes: ayes as u32, count: barrier.count.map(uniform) };
         self.join(if barrier.waits {
             Group { state: State::AtBarrier(id), ..group }
         } else {
@@ -314,7 +334,9 @@ impl<'p> Warp<'p> {
         Ok(arrival)
     }
 
-    pub(super) fn pass_barrier(&mut self, id: usize, ayes: u32, voters: u32) {
+    /// Returns the lanes that were waiting there.
+    pub(super) fn pass_barrier(&mut self, id: usize, ayes: u32, voters: u32) -> u32 {
+        let mut passed = 0;
         while let Some(index) =
             self.groups.iter().position(|group| group.state == State::AtBarrier(id))
         {
@@ -325,12 +347,18 @@ impl<'p> Warp<'p> {
                 let row = &mut self.rows[vote.result.row(group.frame)];
                 lanes_of(group.mask).for_each(|lane| row[lane] = (vote.tally)(ayes, voters));
             }
+            passed |= group.mask;
             self.join(Group { pc: group.pc + 1, state: State::Ready, ..group });
         }
+        passed
     }
 
     /// Releases each lane whose members have all arrived with the same mask, at its kind of instruction.
-    fn finish_collectives(&mut self, common: &mut Common<'_>) {
+    fn finish_collectives(
+        &mut self,
+        common: &mut Common<'_>,
+        device: &mut dyn Device,
+    ) -> Result<(), Fault> {
         let waiting = self.groups.iter().filter(|group| group.state == State::AtCollective);
         let mut unchecked = waiting.fold(0, |mask, group| mask | group.mask);
         let mut released = 0;
@@ -342,6 +370,7 @@ impl<'p> Warp<'p> {
             unchecked &= !alike;
             if named & self.live & !alike == 0 {
                 released |= alike;
+                common.shared.clocks.sync_warp(self.index, alike, alike == self.live);
                 lanes_of(alike).for_each(|lane| self.offers.members[lane] &= self.live);
             }
         }
@@ -353,22 +382,31 @@ impl<'p> Warp<'p> {
             let whole = self.groups.swap_remove(index);
             self.join(Group { mask: whole.mask & !released, ..whole });
             let group = Group { mask: whole.mask & released, ..whole };
-            if let Action::Collective { finish, .. } = &self.program.code[group.pc].action {
-                finish(&mut lanes(&mut self.rows, &mut self.local, common, group), &self.offers);
+            let instruction = &self.program.code[group.pc];
+            if let Action::Collective { finish, .. } = &instruction.action {
+                let mut lanes =
+                    lanes(self.index, &mut self.rows, &mut self.local, common, device, group);
+                if lanes.follows_origins() && !instruction.flow.destinations.is_empty() {
+                    lanes.pass_origins(&instruction.flow);
+                }
+                finish(&mut lanes, &self.offers)?;
             }
             self.join(Group { pc: group.pc + 1, state: State::Ready, ..group });
         }
+        Ok(())
     }
 }
 
-fn lanes<'a>(
+fn lanes<'a, 'p>(
+    warp: usize,
     rows: &'a mut [Row],
     local: &'a mut [Vec<u8>; 32],
-    common: &'a mut Common<'_>,
-    group: Group,
-) -> Lanes<'a> {
-    let Common { shared, params, device } = common;
-    Lanes { mask: group.mask, frame: group.frame, rows, local, shared, params, device: *device }
+    common: &'a mut Common<'p>,
+    device: &'a mut dyn Device,
+    Group { mask, pc, frame, .. }: Group,
+) -> Lanes<'a, 'p> {
+    let Common { shared, origins, site, params, early } = common;
+    Lanes { mask, warp, pc, frame, rows, local, shared, origins, site, params, early, device }
 }
 
 fn bad_jump(outside: &str) -> Fault {

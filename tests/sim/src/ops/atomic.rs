@@ -2,9 +2,9 @@
 
 use super::memory::{load, skip_hints, store};
 use super::rounding::{Exact, Format};
-use crate::exec::{Action, Reg, Touch, lanes_of};
+use crate::exec::{Action, Reg, Strength, Touch, lanes_of};
 use crate::ptx::decode::{Decoder, Problem, Result};
-use crate::ptx::types::Type;
+use crate::ptx::types::{Space, Type};
 
 pub(super) const OPERATIONS: &str = "add min max and or xor inc dec exch cas";
 
@@ -51,10 +51,34 @@ pub(super) fn decode(d: &mut Decoder<'_, '_>) -> Result<Action> {
     let (address, b, c) = (d.address(address)?, d.source(b, ty)?, d.source(c, ty)?);
     Ok(Action::compute(move |lanes| {
         for lane in lanes_of(lanes.mask) {
-            let (b, c) = (lanes.get(b, lane), lanes.get(c, lane));
-            let bytes = lanes.memory(lane, address, ty.bytes(), Touch::Atomic)?;
-            let old = load(bytes);
-            store(bytes, combine(operation, ty, old, b, c));
+            let (at, values) =
+                (lanes.resolve(lane, address), [b, c].map(|reg| lanes.get(reg, lane)));
+            // An exchange gives the word a value of its own, as a store does.
+            if operation == "exch" && Space::of(at) == Space::Shared {
+                lanes.access(
+                    lane,
+                    at,
+                    ty.bytes(),
+                    (Touch::Write, Strength::Atomic),
+                    None,
+                    |_| (),
+                )?;
+            }
+            let old = lanes.access(
+                lane,
+                at,
+                ty.bytes(),
+                (Touch::Atomic, Strength::Atomic),
+                None,
+                |bytes| {
+                    let old = load(bytes);
+                    store(bytes, combine(operation, ty, old, values[0], values[1]));
+                    old
+                },
+            )?;
+            if let Some(origin) = lanes.origin(b, lane) {
+                lanes.note_store(Some(origin), lane, at, ty.bytes());
+            }
             lanes.set(to, lane, old);
         }
         Ok(())

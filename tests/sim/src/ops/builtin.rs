@@ -1,10 +1,10 @@
-//! The functions that the driver supplies to kernels: `printf` and `assert`.
+//! The functions that the driver supplies to kernels: `printf`, `assert`, `malloc` and graph conditions.
 
 use cuda_sys::driver::CUDA_ERROR_ASSERT;
 
-use super::memory::{load, store};
+use super::memory::load;
 use crate::FindingKind;
-use crate::exec::{Call, Fault, Lanes, Reg, Touch, lanes_of};
+use crate::exec::{Call, Fault, Lanes, Reg, Strength, Touch, lanes_of};
 use crate::ptx::decode::Address;
 use crate::ptx::syntax::Slot;
 use crate::ptx::types::{Space, Type};
@@ -12,22 +12,38 @@ use crate::ptx::types::{Space, Type};
 /// No field of `printf` is padded or extended beyond this.
 const WIDEST: usize = 4096;
 
-pub(crate) fn call_builtin(name: &str, call: &Call, lanes: &mut Lanes<'_>) -> Result<(), Fault> {
+pub(crate) const BUILTINS: [&str; 5] =
+    ["vprintf", "__assertfail", "malloc", "free", "cudaGraphSetConditional"];
+
+pub(crate) fn call_builtin(
+    name: &str,
+    call: &Call,
+    lanes: &mut Lanes<'_, '_>,
+) -> Result<(), Fault> {
     for lane in lanes_of(lanes.mask) {
         let mut thread = Thread { lanes, lane, next_arg: 0, args_read: 0 };
         match (name, &call.args[..]) {
             ("vprintf", &[format, args]) => {
                 let format = thread.text_at(format)?;
-                thread.next_arg = load(thread.slot(args)?);
+                thread.next_arg = thread.slot(args)?;
                 print!("{}", thread.format(&format)?);
-                let count = thread.args_read;
-                call.result.map_or(Ok(()), |result| {
-                    thread.slot(result).map(|bytes| store(bytes, count))
-                })?;
+                thread.give(call.result, thread.args_read)?;
+            }
+            ("malloc", &[bytes]) => {
+                let bytes = thread.slot(bytes)? as usize;
+                let address = thread.lanes.device.malloc(bytes);
+                thread.give(call.result, address)?;
+            }
+            ("free", &[address]) => {
+                thread.slot(address).and_then(|address| thread.lanes.device.free(address))?
+            }
+            ("cudaGraphSetConditional", &[handle, value]) => {
+                let (handle, value) = (thread.slot(handle)?, thread.slot(value)?);
+                thread.lanes.device.set_condition(handle, value as u32)?;
             }
             ("__assertfail", &[condition, file, line, ..]) => {
                 let (condition, file, line) =
-                    (thread.text_at(condition)?, thread.text_at(file)?, load(thread.slot(line)?));
+                    (thread.text_at(condition)?, thread.text_at(file)?, thread.slot(line)?);
                 let message = format!("its assertion `{condition}` fails at {file}:{line}");
                 return Err(Fault::new(FindingKind::Fault, CUDA_ERROR_ASSERT, message));
             }
@@ -37,28 +53,44 @@ pub(crate) fn call_builtin(name: &str, call: &Call, lanes: &mut Lanes<'_>) -> Re
     Ok(())
 }
 
-struct Thread<'a, 'b> {
-    lanes: &'a mut Lanes<'b>,
+struct Thread<'a, 'b, 'p> {
+    lanes: &'a mut Lanes<'b, 'p>,
     lane: usize,
     next_arg: u64,
     args_read: u64,
 }
 
-impl Thread<'_, '_> {
-    fn slot(&mut self, slot: Slot) -> Result<&mut [u8], Fault> {
+impl Thread<'_, '_, '_> {
+    /// Returns the generic address of a parameter, and its size.
+    fn place(&self, slot: Slot) -> (u64, usize) {
         let address = Address { space: Space::Local, base: Reg::FRAME, offset: slot.offset as u64 };
-        self.lanes.memory(self.lane, address, if slot.size == 4 { 4 } else { 8 }, Touch::Read)
+        (self.lanes.resolve(self.lane, address), if slot.size == 4 { 4 } else { 8 })
+    }
+
+    fn load(&mut self, (address, len): (u64, usize)) -> Result<u64, Fault> {
+        self.lanes.access(self.lane, address, len, (Touch::Read, Strength::Plain), None, |bytes| {
+            load(bytes)
+        })
+    }
+
+    fn slot(&mut self, slot: Slot) -> Result<u64, Fault> {
+        self.load(self.place(slot))
+    }
+
+    fn give(&mut self, result: Option<Slot>, value: u64) -> Result<(), Fault> {
+        let Some((address, len)) = result.map(|slot| self.place(slot)) else { return Ok(()) };
+        self.lanes.write(self.lane, address, &value.to_le_bytes()[..len], Strength::Plain)
     }
 
     fn text_at(&mut self, slot: Slot) -> Result<String, Fault> {
-        let address = load(self.slot(slot)?);
+        let address = self.slot(slot)?;
         self.text(address)
     }
 
     fn text(&mut self, address: u64) -> Result<String, Fault> {
         let mut bytes = Vec::new();
         loop {
-            match self.lanes.generic(self.lane, address + bytes.len() as u64, 1, Touch::Read)?[0] {
+            match self.load((address + bytes.len() as u64, 1))? as u8 {
                 0 => return Ok(String::from_utf8_lossy(&bytes).into()),
                 byte => bytes.push(byte),
             }
@@ -69,7 +101,7 @@ impl Thread<'_, '_> {
         let address = self.next_arg.wrapping_add(size - 1) & !(size - 1);
         self.next_arg = address.wrapping_add(size);
         self.args_read += 1;
-        self.lanes.generic(self.lane, address, size as usize, Touch::Read).map(|bytes| load(bytes))
+        self.load((address, size as usize))
     }
 
     /// The common conversions, with width, precision, `-` and `0`. `%e` and `%g` are in Rust's style.

@@ -1,12 +1,19 @@
 //! Instructions in which the lanes of a warp exchange values.
 
 use super::atomic;
-use crate::exec::{Action, Offers, Reg, lanes_of};
+use crate::exec::{Action, Lanes, Offers, Reg, lanes_of};
 use crate::ptx::decode::{Decoder, Problem, Result};
 use crate::ptx::syntax::Operand;
 use crate::ptx::types::Type;
 
 pub(super) fn decode(d: &mut Decoder<'_, '_>) -> Result<Action> {
+    if d.opcode == "elect" && d.flag("sync") {
+        let [to, members] = d.exactly()?;
+        return exchange(d, (to, Reg::SINK, members), [Reg::SINK; 2], |offers, lane, _| {
+            let leader = offers.members[lane].trailing_zeros();
+            [leader.into(), (leader as usize == lane).into()]
+        });
+    }
     let ty = d.ty()?;
     if d.opcode == "activemask" {
         let (to, []) = d.registers([])?;
@@ -68,7 +75,7 @@ fn shuffle(d: &mut Decoder<'_, '_>) -> Result<Action> {
     let [to, value, which, limits, members] = d.exactly()?;
     let value = d.source(value, Type::U32)?;
     let own = [d.source(which, Type::U32)?, d.source(limits, Type::U32)?];
-    exchange(d, (to, value, members), own, move |offers, lane, [which, limits]| {
+    let source = move |lane: usize, [which, limits]: [u64; 2]| {
         let (me, which) = (lane as i64, which as i64 & 31);
         let segment = limits as i64 >> 8 & 31;
         let edge = me & segment | limits as i64 & 31 & !segment;
@@ -79,8 +86,27 @@ fn shuffle(d: &mut Decoder<'_, '_>) -> Result<Action> {
             _ => me & segment | which & !segment,
         };
         let inside = if mode == "up" { from >= edge } else { from <= edge };
-        [offers.values[if inside { from as usize } else { lane }], inside.into()]
-    })
+        (if inside { from as usize } else { lane }, inside)
+    };
+    let ([to, is_inside], members) = (d.destinations(to)?, d.source(members, Type::U32)?);
+    // The origins go from lane to lane, and not from a lane's own sources.
+    d.flow.destinations.clear();
+    let finish = move |lanes: &mut Lanes<'_, '_>, offers: &Offers| {
+        let origins = lanes
+            .follows_origins()
+            .then(|| Vec::from_iter((0..32).map(|lane| lanes.origin(value, lane))));
+        for lane in lanes_of(lanes.mask) {
+            let (from, inside) = source(lane, own.map(|reg| lanes.get(reg, lane)));
+            lanes.set(to, lane, offers.values[from]);
+            lanes.set(is_inside, lane, inside.into());
+            if let Some(origins) = &origins {
+                lanes.set_origin(to, lane, origins[from]);
+                lanes.set_origin(is_inside, lane, None);
+            }
+        }
+        Ok(())
+    };
+    Ok(Action::Collective { kind: d.kind, members, offer: value, finish: Box::new(finish) })
 }
 
 /// `f` gets the offers, a lane and that lane's `own` registers, and gives its one or two results.
@@ -100,6 +126,7 @@ fn exchange(
                 let results = f(offers, lane, own.map(|reg| lanes.get(reg, lane)));
                 to.into_iter().zip(results).for_each(|(reg, value)| lanes.set(reg, lane, value));
             }
+            Ok(())
         }),
     })
 }

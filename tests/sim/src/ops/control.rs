@@ -63,7 +63,7 @@ fn barrier(d: &mut Decoder<'_, '_>) -> Result<Action> {
             kind: d.kind,
             members,
             offer: Reg::SINK,
-            finish: Box::new(|_, _| ()),
+            finish: Box::new(|_, _| Ok(())),
         });
     }
     let waits = !d.flag("arrive");

@@ -1,11 +1,18 @@
 //! `cvt`.
 
+use super::fp8;
 use super::rounding::{Direction, Exact, Format};
 use crate::exec::Action;
-use crate::ptx::decode::{Decoder, Result};
+use crate::ptx::decode::{Decoder, Problem, Result};
 use crate::ptx::types::Type;
 
 pub(super) fn decode(d: &mut Decoder<'_, '_>) -> Result<Action> {
+    if let Some(action) = fp8::decode(d)? {
+        return Ok(action);
+    }
+    if d.flag("tf32") {
+        return to_tf32(d);
+    }
     let (to, from) = (d.ty()?, d.ty()?);
     if !to.is_float() && !from.is_float() {
         let saturates = d.flag("sat");
@@ -45,4 +52,19 @@ pub(super) fn decode(d: &mut Decoder<'_, '_>) -> Result<Action> {
             d.map([from], move |[a]| convert(a))
         }
     }
+}
+
+/// A `tf32` is an `f32` whose lowest 13 bits are not used.
+fn to_tf32(d: &mut Decoder<'_, '_>) -> Result<Action> {
+    let (from, mode) = (d.ty()?, d.pick("rna rn rz").ok_or(Problem::Unsupported)?);
+    d.map([from], move |[bits]| {
+        let (bits, value) = (bits as u32, f32::from_bits(bits as u32));
+        let half = match mode {
+            _ if value.is_nan() => return 0x7fff_e000,
+            "rna" => 0x1000,
+            "rn" => 0xfff + (bits >> 13 & 1),
+            _ => 0,
+        };
+        ((bits + half) & !0x1fff).into()
+    })
 }

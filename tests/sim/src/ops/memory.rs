@@ -1,6 +1,6 @@
-//! Loads and stores. One lane runs at a time, so caches and fences have nothing to do.
+//! Loads and stores. One lane runs at a time, so caches have nothing to do.
 
-use crate::exec::{Action, Reg, Touch, lanes_of};
+use crate::exec::{Action, Reg, Strength, Touch, lanes_of};
 use crate::ptx::decode::{Decoder, Result, malformed};
 use crate::ptx::syntax::Operand;
 
@@ -28,8 +28,7 @@ pub(super) fn store(bytes: &mut [u8], value: u64) {
 
 pub(super) fn decode(d: &mut Decoder<'_, '_>) -> Result<Action> {
     if !matches!(d.opcode, "ld" | "ldu" | "st") {
-        d.modifiers.clear();
-        return Ok(Action::compute(|_| Ok(())));
+        return Ok(without_data(d));
     }
     // That hint adds an operand, the cache policy.
     let operands = if d.flag("L2::cache_hint") {
@@ -38,6 +37,11 @@ pub(super) fn decode(d: &mut Decoder<'_, '_>) -> Result<Action> {
         d.exactly::<2>().map(<[_; 2]>::each_ref)
     };
     let [first, second] = operands?;
+    let strength = match d.pick("volatile relaxed acquire release") {
+        None => Strength::Plain,
+        Some("volatile") => Strength::Volatile,
+        Some(_) => Strength::Atomic,
+    };
     skip_hints(d);
     let ty = d.ty()?;
     let count = d.pick("v2 v4").map_or(1, |vector| if vector == "v2" { 2 } else { 4 });
@@ -57,32 +61,56 @@ pub(super) fn decode(d: &mut Decoder<'_, '_>) -> Result<Action> {
     Ok(if stores {
         Action::compute(move |lanes| {
             for lane in lanes_of(lanes.mask) {
-                let mut values = [0; 4];
-                values
-                    .iter_mut()
-                    .zip(&registers)
-                    .for_each(|(value, reg)| *value = lanes.get(*reg, lane));
-                let bytes = lanes.memory(lane, address, size * count, Touch::Write)?;
-                (0..count)
-                    .for_each(|index| store(&mut bytes[index * size..][..size], values[index]));
+                let (at, mut bytes) = (lanes.resolve(lane, address), [0; 40]);
+                for (index, reg) in registers.iter().enumerate() {
+                    // Each value's upper bytes are overwritten by the next.
+                    bytes[index * size..][..8]
+                        .copy_from_slice(&lanes.get(*reg, lane).to_le_bytes());
+                }
+                lanes.write(lane, at, &bytes[..size * count], strength)?;
+                if lanes.follows_origins() {
+                    for (at, reg) in (at..).step_by(size).zip(&registers) {
+                        lanes.note_store(lanes.origin(*reg, lane), lane, at, size);
+                    }
+                }
             }
             Ok(())
         })
     } else {
         Action::compute(move |lanes| {
             for lane in lanes_of(lanes.mask) {
-                let mut values = [0; 4];
-                let bytes = lanes.memory(lane, address, size * count, Touch::Read)?;
-                (0..count).for_each(|index| values[index] = load(&bytes[index * size..][..size]));
-                for (reg, value) in registers.iter().zip(values) {
+                let (at, mut values) = (lanes.resolve(lane, address), [0; 4]);
+                lanes.access(lane, at, size * count, (Touch::Read, strength), None, |bytes| {
+                    (0..count)
+                        .for_each(|index| values[index] = load(&bytes[index * size..][..size]));
+                })?;
+                for (index, (reg, value)) in registers.iter().zip(values).enumerate() {
                     lanes.set(
                         *reg,
                         lane,
                         if ty.is_signed() { ty.integer(value) as u64 } else { value },
                     );
+                    lanes.note_load(*reg, lane, at + (index * size) as u64, size);
                 }
             }
             Ok(())
         })
     })
+}
+
+/// Fences, waits and hints.
+fn without_data(d: &mut Decoder<'_, '_>) -> Action {
+    let waits = d.flag("wait");
+    d.modifiers.clear();
+    match d.opcode {
+        "membar" | "fence" => Action::compute(|lanes| {
+            lanes.fence();
+            Ok(())
+        }),
+        "griddepcontrol" if waits => Action::compute(|lanes| {
+            lanes.wait_for_predecessor();
+            Ok(())
+        }),
+        _ => Action::compute(|_| Ok(())),
+    }
 }

@@ -41,7 +41,7 @@ fn place(d: &mut Decoder<'_, '_>, operand: &Operand<'_>, ty: Type) -> Result<Pla
 }
 
 impl Place {
-    fn read(&self, lanes: &Lanes<'_>, lane: usize) -> ([u32; 3], usize) {
+    fn read(&self, lanes: &Lanes<'_, '_>, lane: usize) -> ([u32; 3], usize) {
         let at = [0, 1, 2]
             .map(|axis| self.coordinates.get(axis).map_or(0, |reg| lanes.get(*reg, lane) as u32));
         (at, self.layer.map_or(0, |reg| lanes.get(reg, lane) as u32 as usize))

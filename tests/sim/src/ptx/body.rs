@@ -1,7 +1,8 @@
 //! Parses what lies between a function's braces.
 
 use super::lex::{Token, Tokens};
-use super::syntax::{Declared, Function, Meaning, Operand, Scope, Statement};
+use super::source::Location;
+use super::syntax::{Function, Meaning, Module, Operand, Scope, Statement};
 use super::types::Space;
 use super::{Result, parse};
 
@@ -12,7 +13,7 @@ const DEEPEST_SCOPE: usize = 256;
 pub(super) fn parse<'a>(
     t: &mut Tokens<'a>,
     function: &mut Function<'a>,
-    variables: &mut Vec<Declared<'a>>,
+    module: &mut Module<'a>,
 ) -> Result<()> {
     t.expect('{')?;
     let mut open = vec![0];
@@ -31,7 +32,7 @@ pub(super) fn parse<'a>(
                 open.pop();
             }
             Token::Mark(';') => t.skip(),
-            Token::Dotted("loc") => t.skip_line(),
+            Token::Dotted("loc") => module.sources.add_location(&t.rest_of_line()),
             Token::Dotted("pragma") => t.skip_past(';')?,
             Token::Dotted("reg") => registers(t, function, scope)?,
             Token::Dotted("local" | "param" | "shared" | "global" | "const") => {
@@ -40,13 +41,15 @@ pub(super) fn parse<'a>(
                     let meaning = if matches!(variable.space, Space::Local | Space::Param) {
                         Meaning::Frame(parse::place(&mut function.layout.frame_bytes, &variable))
                     } else {
-                        variables.push(variable);
-                        Meaning::Variable(variables.len() - 1)
+                        module.variables.push(variable);
+                        Meaning::Variable(module.variables.len() - 1)
                     };
                     function.scopes[scope].names.insert(name, meaning);
                 }
             }
-            Token::Name(_) | Token::Mark('@') => statement(t, function, scope)?,
+            Token::Name(_) | Token::Mark('@') => {
+                statement(t, function, scope, module.sources.current)?
+            }
             _ => return t.expected("an instruction, a declaration or `}`"),
         }
     }
@@ -54,7 +57,8 @@ pub(super) fn parse<'a>(
 }
 
 fn registers<'a>(t: &mut Tokens<'a>, function: &mut Function<'a>, scope: usize) -> Result<()> {
-    while t.dotted().is_some() {}
+    let (is_predicate, first) =
+        (std::iter::from_fn(|| t.dotted()).last() == Some("pred"), function.layout.registers);
     let (scope, next) = (&mut function.scopes[scope], &mut function.layout.registers);
     let declare = |t: &mut Tokens<'a>| {
         let name = t.name()?;
@@ -73,11 +77,18 @@ fn registers<'a>(t: &mut Tokens<'a>, function: &mut Function<'a>, scope: usize) 
             Ok(())
         }
     };
-    t.list(';', declare).map(drop)
+    t.list(';', declare)?;
+    function.predicates.extend(is_predicate.then_some(first..function.layout.registers));
+    Ok(())
 }
 
 /// An instruction or a label.
-fn statement<'a>(t: &mut Tokens<'a>, function: &mut Function<'a>, scope: usize) -> Result<()> {
+fn statement<'a>(
+    t: &mut Tokens<'a>,
+    function: &mut Function<'a>,
+    scope: usize,
+    location: Location,
+) -> Result<()> {
     let line = t.line();
     let guard = if t.eat('@') { Some(operand(t, 0)?) } else { None };
     let opcode = t.name()?;
@@ -96,7 +107,15 @@ fn statement<'a>(t: &mut Tokens<'a>, function: &mut Function<'a>, scope: usize) 
     }
     let modifiers = std::iter::from_fn(|| t.dotted()).collect();
     let operands = t.list(';', |t| operand(t, 0))?;
-    function.statements.push(Statement { line, scope, guard, opcode, modifiers, operands });
+    function.statements.push(Statement {
+        line,
+        location,
+        scope,
+        guard,
+        opcode,
+        modifiers,
+        operands,
+    });
     Ok(())
 }
 

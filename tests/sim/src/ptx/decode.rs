@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use super::program::{CODE, Constant, Mentions};
 use super::syntax::{Function, Layout, Meaning, Module, Operand, Slot, Statement};
 use super::types::{Space, Type};
-use crate::exec::{Action, Condition, Reg};
+use crate::exec::{Action, Condition, Flow, Reg};
 
 pub(crate) enum Problem {
     Malformed(String),
@@ -35,6 +35,8 @@ pub(crate) struct Decoder<'a, 't> {
     /// Those not yet read. Any left at the end make the instruction unsupported.
     pub(crate) modifiers: Vec<&'t str>,
     pub(crate) operands: &'a [Operand<'t>],
+    /// The registers that it has been seen to read and to write.
+    pub(crate) flow: Flow,
     module: &'a Module<'t>,
     function: &'a Function<'t>,
     start: usize,
@@ -60,6 +62,7 @@ impl<'a, 't> Decoder<'a, 't> {
             kind,
             modifiers,
             operands,
+            flow: Flow::default(),
             module,
             function,
             start,
@@ -143,7 +146,10 @@ impl<'a, 't> Decoder<'a, 't> {
             return Ok(Reg::SINK);
         }
         match self.named(operand)? {
-            Meaning::Register(index) => Ok(Reg::declared(index)),
+            Meaning::Register(index) => {
+                self.flow.destinations.push(Reg::declared(index));
+                Ok(Reg::declared(index))
+            }
             _ => malformed("the destination is not a register"),
         }
     }
@@ -165,6 +171,30 @@ impl<'a, 't> Decoder<'a, 't> {
 
     /// Any single value. The space is `Local` if it is the address of something in the frame.
     pub(crate) fn sum(&mut self, operand: &Operand<'_>, ty: Type) -> Result<Address> {
+        self.value(operand, ty).inspect(|value| self.flow.sources.push(value.base))
+    }
+
+    /// The registers of `{a, b}`, or a single one.
+    pub(crate) fn vector(&mut self, operand: &Operand<'_>, written: bool) -> Result<Vec<Reg>> {
+        let all =
+            if let Operand::List(all) = operand { &all[..] } else { std::slice::from_ref(operand) };
+        let register =
+            |one| if written { self.destination(one) } else { self.source(one, Type::U32) };
+        all.iter().map(register).collect()
+    }
+
+    /// `[a+8]` in `space`, for an instruction that has addresses in several.
+    pub(crate) fn address_in(&mut self, operand: &Operand<'_>, space: Space) -> Result<Address> {
+        let Operand::Address(inside) = operand else {
+            return malformed("an address needs brackets");
+        };
+        let [inside] = &inside[..] else { return malformed("an address is one value") };
+        let address = self.sum(inside, Type::U64)?;
+        // A device function's parameters live in its frame.
+        Ok(if address.space == Space::Local { address } else { Address { space, ..address } })
+    }
+
+    fn value(&mut self, operand: &Operand<'_>, ty: Type) -> Result<Address> {
         let plain = |base: Reg, offset: u64| Address { space: Space::Generic, base, offset };
         let (name, component, offset) = match *operand {
             Operand::Literal(literal) => return Ok(plain(self.constant(literal.bits(ty)), 0)),
@@ -172,6 +202,7 @@ impl<'a, 't> Decoder<'a, 't> {
             _ => return malformed("an operand should be a register or a number"),
         };
         if let Some(special) = Reg::special(name, component) {
+            self.mentions.reserved_shared |= name.starts_with("%reserved_smem");
             return special.map(|base| plain(base, offset)).ok_or(Problem::Unsupported);
         }
         Ok(match self.meaning(name)? {
@@ -198,13 +229,13 @@ impl<'a, 't> Decoder<'a, 't> {
     /// `[a+8]`, in the space that the modifiers name.
     pub(crate) fn address(&mut self, operand: &Operand<'_>) -> Result<Address> {
         let space = self.take(Space::parse).unwrap_or(Space::Generic);
-        let Operand::Address(inside) = operand else {
-            return malformed("an address needs brackets");
-        };
-        let [inside] = &inside[..] else { return malformed("an address is one value") };
-        let address = self.sum(inside, Type::U64)?;
-        // A device function's parameters live in its frame.
-        Ok(if address.space == Space::Local { address } else { Address { space, ..address } })
+        self.address_in(operand, space)
+    }
+
+    pub(crate) fn is_predicate(&self, operand: &Operand<'_>) -> bool {
+        let is_among = |index| self.function.predicates.iter().any(|range| range.contains(&index));
+        let Operand::Name { name, .. } = operand else { return false };
+        matches!(self.function.find(self.scope, name), Some(Meaning::Register(index)) if is_among(index))
     }
 
     /// `p` or `!p`.

@@ -9,7 +9,8 @@ pub(super) enum Token<'a> {
     /// A directive or a modifier, without its dot.
     Dotted(&'a str),
     Number(&'a str),
-    Text,
+    /// Without its quotes.
+    Text(&'a str),
     Mark(char),
     End,
 }
@@ -54,7 +55,7 @@ impl<'a> Tokens<'a> {
                 _ if first.is_ascii_whitespace() => (None, 1),
                 '/' if text.starts_with("//") => (None, text.find('\n').unwrap_or(text.len())),
                 '/' if text.starts_with("/*") => (None, until(2, "*/")?),
-                '"' => (Some(Token::Text), until(1, "\"")?),
+                '"' => until(1, "\"").map(|len| (Some(Token::Text(&text[1..len - 1])), len))?,
                 '.' => (Some(Token::Dotted(&text[1..word_len(text)])), word_len(text)),
                 '0'..='9' => (Some(Token::Number(&text[..number_len(text)])), number_len(text)),
                 'a'..='z' | 'A'..='Z' | '_' | '$' | '%' => {
@@ -83,12 +84,14 @@ impl<'a> Tokens<'a> {
         self.at = (self.at + 1).min(self.all.len() - 1);
     }
 
-    /// For the debugging directives, which have no semicolon.
-    pub(super) fn skip_line(&mut self) {
-        let line = self.line();
+    /// Takes the rest of a directive that has no semicolon.
+    pub(super) fn rest_of_line(&mut self) -> Vec<Token<'a>> {
+        let (line, mut tokens) = (self.line(), Vec::new());
         while self.line() == line && self.peek() != Token::End {
+            tokens.push(self.peek());
             self.skip();
         }
+        tokens
     }
 
     pub(super) fn skip_past(&mut self, mark: char) -> Result<()> {
@@ -107,7 +110,7 @@ impl<'a> Tokens<'a> {
             Token::Name(text) | Token::Number(text) => format!("`{text}`"),
             Token::Dotted(text) => format!("`.{text}`"),
             Token::Mark(mark) => format!("`{mark}`"),
-            Token::Text => "a string".into(),
+            Token::Text(_) => "a string".into(),
             Token::End => "the end of the text".into(),
         };
         self.error(format!("expected {what}, but found {found}"))

@@ -5,6 +5,7 @@ pub(crate) mod decode;
 mod lex;
 mod parse;
 pub(crate) mod program;
+pub(crate) mod source;
 pub(crate) mod syntax;
 pub(crate) mod types;
 

@@ -17,7 +17,14 @@ pub(super) fn module<'a>(mut tokens: Tokens<'a>) -> Result<Module<'a>> {
         match t.peek() {
             Token::End => return Ok(module),
             // Linked modules are read as one text.
-            Token::Dotted("version" | "target" | "file") => t.skip_line(),
+            Token::Dotted("version") => _ = t.rest_of_line(),
+            Token::Dotted("file") => module.sources.add_file(&t.rest_of_line()),
+            Token::Dotted("target") => {
+                if let [_, Token::Name(name), ..] = t.rest_of_line()[..] {
+                    module.architecture =
+                        name.trim_matches(|c: char| !c.is_ascii_digit()).parse().unwrap_or(0);
+                }
+            }
             Token::Dotted("visible" | "extern" | "weak" | "common") => t.skip(),
             Token::Dotted("pragma") => t.skip_past(';')?,
             Token::Dotted("section") => t.skip_past('}')?,
@@ -91,7 +98,7 @@ fn function<'a>(t: &mut Tokens<'a>, module: &mut Module<'a>) -> Result<()> {
     if !module.functions[index].scopes.is_empty() {
         return t.error(format!("`{}` is defined twice", function.name));
     }
-    body::parse(t, &mut function, &mut module.variables)?;
+    body::parse(t, &mut function, module)?;
     module.functions[index] = function;
     Ok(())
 }

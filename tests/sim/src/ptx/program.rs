@@ -3,10 +3,11 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::decode::{Decoder, Problem};
+use super::source::Sources;
 use super::syntax::{self, Declared, Layout, Meaning, Operand};
 use super::types::Space;
 use super::{Result, SyntaxError};
-use crate::exec::{Action, Fault, Instruction};
+use crate::exec::{Action, Fault, Flow, Instruction};
 use crate::ops;
 
 /// A function's address is this plus its index.
@@ -14,6 +15,8 @@ pub(crate) const CODE: u64 = 0x00e4 << 48;
 
 pub(crate) struct Program {
     pub(crate) version: u32,
+    pub(crate) architecture: u32,
+    sources: Sources,
     /// Of all functions, one after another.
     pub(crate) code: Vec<Instruction>,
     pub(crate) functions: Vec<Function>,
@@ -35,6 +38,9 @@ pub(crate) struct Function {
 pub(crate) struct Mentions {
     pub(crate) variables: BTreeSet<usize>,
     pub(crate) functions: BTreeSet<usize>,
+    /// Whether it uses the shared memory that the driver sets aside for cooperative groups.
+    pub(crate) reserved_shared: bool,
+    unsupported: BTreeSet<String>,
 }
 
 pub(crate) struct Variable {
@@ -73,10 +79,19 @@ impl Program {
                     &mut constants,
                     &mut mentions,
                 );
-                code.push(instruction(decoder, statement)?);
+                let (decoded, is_supported) = instruction(decoder, statement)?;
+                code.push(decoded);
+                mentions.unsupported.extend((!is_supported).then(|| statement.name()));
             }
-            let line = function.statements.last().map_or(0, |last| last.line);
-            code.push(Instruction { guard: None, action: ops::leave(&function.layout), line });
+            let last = function.statements.last().map(|last| (last.line, last.location));
+            let ((line, location), flow) = (last.unwrap_or_default(), Flow::default());
+            code.push(Instruction {
+                guard: None,
+                action: ops::leave(&function.layout),
+                flow,
+                line,
+                location,
+            });
             let start = (!function.scopes.is_empty()).then_some(start);
             functions.push(Function {
                 name: function.name.into(),
@@ -90,7 +105,8 @@ impl Program {
         let mut constants: Vec<(Constant, usize)> = constants.into_iter().collect();
         constants.sort_by_key(|(_, index)| *index);
         let constants = constants.into_iter().map(|(constant, _)| constant).collect();
-        Ok(Self { version: module.version, code, functions, variables, constants })
+        let syntax::Module { version, architecture, sources, .. } = module;
+        Ok(Self { version, architecture, sources, code, functions, variables, constants })
     }
 
     pub(crate) fn kernel(&self, name: &str) -> Option<usize> {
@@ -99,9 +115,22 @@ impl Program {
             .position(|f| f.name == name && f.layout.is_kernel && f.start.is_some())
     }
 
-    /// Gives an address to each shared variable that `kernel` can reach, and returns the bytes
-    /// that come before the dynamic part.
-    pub(crate) fn lay_out_shared(&self, kernel: usize, addresses: &mut [u64]) -> usize {
+    /// Says where the instruction at `pc` came from.
+    pub(crate) fn place(&self, pc: usize) -> String {
+        self.sources.describe(self.code[pc].location, self.code[pc].line)
+    }
+
+    /// Returns the instructions and functions that `kernel` can reach, and that the simulator lacks.
+    pub(crate) fn lacks(&self, kernel: usize) -> Vec<String> {
+        let reached = self.reach(kernel);
+        let functions = reached.functions.iter().map(|index| &self.functions[*index]);
+        let absent =
+            functions.filter(|one| one.start.is_none() && !ops::BUILTINS.contains(&&*one.name));
+        absent.map(|one| one.name.clone()).chain(reached.unsupported).collect()
+    }
+
+    /// Returns all that `kernel` names, and that the functions which it may call do.
+    pub(crate) fn reach(&self, kernel: usize) -> Mentions {
         let initial = self.variables.iter().flat_map(|variable| &variable.initial);
         let in_tables = initial.filter_map(|constant| self.function_at(constant.value));
         let mut next: Vec<usize> =
@@ -110,10 +139,20 @@ impl Program {
         let mut reached = Mentions::default();
         while let Some(function) = next.pop() {
             if reached.functions.insert(function) {
-                next.extend(&self.functions[function].mentions.functions);
-                reached.variables.extend(&self.functions[function].mentions.variables);
+                let own = &self.functions[function].mentions;
+                next.extend(&own.functions);
+                reached.variables.extend(&own.variables);
+                reached.reserved_shared |= own.reserved_shared;
+                reached.unsupported.extend(own.unsupported.iter().cloned());
             }
         }
+        reached
+    }
+
+    /// Gives an address to each shared variable that `kernel` can reach, and returns the bytes
+    /// that come before the dynamic part.
+    pub(crate) fn lay_out_shared(&self, kernel: usize, addresses: &mut [u64]) -> usize {
+        let reached = self.reach(kernel);
         let mut shared: Vec<usize> =
             reached.variables.into_iter().filter(|v| self.variables[*v].is_shared).collect();
         shared.sort_by_key(|v| {
@@ -136,29 +175,51 @@ impl Program {
     }
 }
 
-/// What the simulator lacks fails only the kernel that reaches it, so the others still run.
+/// Decodes a statement, and says whether it is supported. If not, it fails only the kernel that
+/// reaches it, so the others still run.
 fn instruction(
     mut decoder: Decoder<'_, '_>,
     statement: &syntax::Statement<'_>,
-) -> Result<Instruction> {
-    let line = statement.line;
-    let name = || [&[statement.opcode], &statement.modifiers[..]].concat().join(".");
+) -> Result<(Instruction, bool)> {
+    let syntax::Statement { line, location, .. } = *statement;
     let (guard, action) =
         match statement.guard.as_ref().map(|guard| decoder.condition(guard)).transpose() {
-            Ok(guard) => (guard, ops::decode(&mut decoder)),
+            Ok(guard) => {
+                decoder.flow = Flow::default();
+                (guard, ops::decode(&mut decoder))
+            }
             Err(problem) => (None, Err(problem)),
         };
+    let is_supported = action.is_ok();
     let action = match action {
         Ok(action) => action,
         Err(Problem::Malformed(why)) => {
-            return Err(SyntaxError { line, message: format!("`{}`: {why}", name()) });
+            return Err(SyntaxError { line, message: format!("`{}`: {why}", statement.name()) });
         }
         Err(Problem::Unsupported) => {
-            let what = format!("this use of the instruction `{}`", name());
+            let what = format!("this use of the instruction `{}`", statement.name());
             Action::compute(move |_| Err(Fault::unsupported(&what)))
         }
     };
-    Ok(Instruction { guard, action, line })
+    Ok((Instruction { guard, action, flow: decoder.flow, line, location }, is_supported))
+}
+
+impl syntax::Statement<'_> {
+    fn name(&self) -> String {
+        [&[self.opcode], &self.modifiers[..]].concat().join(".")
+    }
+}
+
+impl Function {
+    /// Its name as the source has it, without its parameters.
+    pub(crate) fn demangled(&self) -> String {
+        let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
+        let symbol =
+            cpp_demangle::Symbol::new(&self.name).ok().filter(|_| self.name.starts_with("_Z"));
+        symbol
+            .and_then(|symbol| symbol.demangle_with_options(&options).ok())
+            .unwrap_or_else(|| self.name.clone())
+    }
 }
 
 impl Variable {

@@ -2,12 +2,16 @@
 
 use std::collections::HashMap;
 
+use super::source::{Location, Sources};
 use super::types::{Space, Type};
 
 #[derive(Default)]
 pub(crate) struct Module<'a> {
     /// 85 for `.version 8.5`.
     pub(crate) version: u32,
+    /// 90 for `.target sm_90a`.
+    pub(crate) architecture: u32,
+    pub(crate) sources: Sources,
     pub(crate) variables: Vec<Declared<'a>>,
     pub(crate) functions: Vec<Function<'a>>,
     pub(crate) names: HashMap<&'a str, Meaning>,
@@ -33,6 +37,8 @@ pub(crate) struct Function<'a> {
     /// A declaration has none.
     pub(crate) scopes: Vec<Scope<'a>>,
     pub(crate) statements: Vec<Statement<'a>>,
+    /// The registers that are declared `.pred`.
+    pub(crate) predicates: Vec<std::ops::Range<usize>>,
 }
 
 /// What a caller must know of a function.
@@ -75,6 +81,7 @@ pub(crate) enum Meaning {
 
 pub(crate) struct Statement<'a> {
     pub(crate) line: u32,
+    pub(crate) location: Location,
     pub(crate) scope: usize,
     pub(crate) guard: Option<Operand<'a>>,
     pub(crate) opcode: &'a str,

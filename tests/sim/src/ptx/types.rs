@@ -97,7 +97,8 @@ impl Space {
     pub(crate) fn parse(name: &str) -> Option<Self> {
         match name {
             "global" | "const" => Some(Self::Generic),
-            "shared" | "shared::cta" => Some(Self::Shared),
+            // Each block is a cluster of its own.
+            "shared" | "shared::cta" | "shared::cluster" => Some(Self::Shared),
             "local" => Some(Self::Local),
             "param" | "param::entry" | "param::func" => Some(Self::Param),
             _ => None,

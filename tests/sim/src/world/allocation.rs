@@ -51,16 +51,6 @@ pub(super) struct Record {
     pub(super) ranges: Ranges,
 }
 
-impl Touch {
-    fn verb(self) -> &'static str {
-        match self {
-            Self::Read => "reads",
-            Self::Write => "writes",
-            Self::Atomic => "atomically updates",
-        }
-    }
-}
-
 impl Allocation {
     pub(super) fn new(
         address: u64,

@@ -16,17 +16,22 @@ pub(crate) struct Point {
 pub(super) struct Capture {
     origin: Id,
     spoiled: bool,
+    owns_graph: bool,
 }
 
 impl World {
-    pub(crate) fn begin_capture(&mut self, stream: Id) -> Result {
+    /// Starts recording into a new graph, or `into` one that exists.
+    pub(crate) fn begin_capture(&mut self, stream: Id, into: Option<Point>) -> Result {
         let queue = &self.streams[&stream];
         if queue.implicit || queue.point.is_some() {
             return Err(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED.into());
         }
-        let graph = self.create_graph(queue.context);
-        self.captures.insert(graph, Capture { origin: stream, spoiled: false });
-        self.queue_mut(stream).point = Some(Point { graph, after: Vec::new() });
+        let (context, owns_graph) = (queue.context, into.is_none());
+        let point =
+            into.unwrap_or_else(|| Point { graph: self.create_graph(context), after: Vec::new() });
+        self.indices(point.graph, &point.after)?;
+        self.captures.insert(point.graph, Capture { origin: stream, spoiled: false, owns_graph });
+        self.queue_mut(stream).point = Some(point);
         Ok(())
     }
 
@@ -40,12 +45,15 @@ impl World {
         for queue in self.streams.values_mut() {
             queue.point.take_if(|point| point.graph == graph);
         }
-        let spoiled = self.captures.remove(&graph).is_some_and(|capture| capture.spoiled);
+        let Capture { spoiled, owns_graph, .. } =
+            self.captures.remove(&graph).expect("it was just seen");
         let nodes = &self.graphs[&graph].nodes;
         let mut joined: Vec<bool> = nodes.iter().map(|node| after.contains(&node.id)).collect();
         nodes.iter().flat_map(|node| &node.after).for_each(|parent| joined[*parent] = true);
         if spoiled || joined.contains(&false) {
-            self.remove_graph(graph);
+            if owns_graph {
+                self.remove_graph(graph);
+            }
             let [spoilt, unjoined] =
                 [CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, CUDA_ERROR_STREAM_CAPTURE_UNJOINED];
             return Err(if spoiled { spoilt } else { unjoined }.into());

@@ -14,6 +14,9 @@ pub(crate) struct Context {
     pub(crate) limits: BTreeMap<u32, usize>,
     /// The devices whose memory its kernels can reach, besides its own.
     pub(crate) peers: BTreeSet<usize>,
+    /// The size of each block that its kernels have from `malloc`, by address.
+    pub(super) heap: BTreeMap<u64, usize>,
+    pub(super) heap_bytes: usize,
     /// What has killed it.
     pub(super) fault: Option<Failure>,
     /// The default stream, under `None`, and each thread's.

@@ -13,6 +13,8 @@ pub(crate) struct Graph {
     pub(crate) nodes: Vec<Node>,
     pub(super) context: Id,
     pub(super) role: Role,
+    /// The handle of each condition that was made for it, and its value at the start of a launch.
+    pub(super) conditions: Vec<(u64, Option<u32>)>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -43,6 +45,7 @@ impl Node {
             Work::Fill { .. } => CU_GRAPH_NODE_TYPE_MEMSET,
             Work::HostFn(_) => CU_GRAPH_NODE_TYPE_HOST,
             Work::Child(_) => CU_GRAPH_NODE_TYPE_GRAPH,
+            Work::Conditional(_) => CU_GRAPH_NODE_TYPE_CONDITIONAL,
             Work::Value(_) => CU_GRAPH_NODE_TYPE_BATCH_MEM_OP,
             _ => CU_GRAPH_NODE_TYPE_EMPTY,
         }
@@ -97,6 +100,12 @@ impl World {
 
     pub(crate) fn add_child(&mut self, graph: Id, after: &[Id], child: Id) -> Result<Id> {
         self.indices(graph, after).and(self.graph(child).map(drop))?;
+        if !self.conditions_of(child).is_empty() {
+            return super::fail(
+                CUDA_ERROR_NOT_SUPPORTED,
+                "a child graph cannot have conditional nodes",
+            );
+        }
         let copy = self.copy_graph(child, Role::Child);
         self.add_node(graph, after, "a child graph", Work::Child(copy))
     }
@@ -118,8 +127,8 @@ impl World {
         let mut copy = Graph { role, ..self.graphs[&id].clone() };
         for node in &mut copy.nodes {
             node.id = self.new_id();
-            if let Work::Child(child) = &mut node.work {
-                *child = self.copy_graph(*child, Role::Child);
+            for inner in node.work.graphs_mut() {
+                *inner = self.copy_graph(*inner, Role::Child);
             }
         }
         let id = self.new_id();
@@ -129,9 +138,7 @@ impl World {
 
     pub(super) fn remove_graph(&mut self, id: Id) {
         for node in self.graphs.remove(&id).unwrap_or_default().nodes {
-            if let Work::Child(child) = node.work {
-                self.remove_graph(child);
-            }
+            node.work.graphs().iter().for_each(|inner| self.remove_graph(*inner));
         }
     }
 
@@ -144,6 +151,7 @@ impl World {
 
     pub(crate) fn instantiate_graph(&mut self, id: Id) -> Result<Id> {
         self.graph(id)?;
+        self.check_bodies(id, false)?;
         Ok(self.copy_graph(id, Role::Executable))
     }
 
@@ -179,6 +187,10 @@ impl World {
             .unwrap_or(CU_GRAPH_EXEC_UPDATE_SUCCESS)
     }
 
+    pub(crate) fn upload_graph(&mut self, what: &str, executable: Id, stream: Id) -> Result {
+        self.check_role(executable, Role::Executable).and(self.refuse_in_capture(stream, what))
+    }
+
     /// A launch follows the stream, and the executable's last launch.
     pub(crate) fn launch_graph(&mut self, what: &str, executable: Id, stream: Id) -> Result {
         self.check_role(executable, Role::Executable)?;
@@ -186,7 +198,7 @@ impl World {
         if let Some(last) = self.last_launches.get(&executable).cloned() {
             self.hold(stream, &last);
         }
-        self.enqueue(stream, what, Work::Nothing);
+        self.enqueue(stream, what, Work::StartGraph(self.conditions_of(executable)));
         self.spread(executable, stream);
         self.enqueue(stream, what, Work::Nothing);
         self.last_launches.insert(executable, self.frontier(stream));
@@ -206,6 +218,10 @@ impl World {
             }
             match node.work {
                 Work::Child(child) => self.spread(child, lane),
+                Work::Conditional(inner) => {
+                    let work = self.with_bodies(inner);
+                    self.enqueue(lane, &format!("{} in a graph", node.what), work);
+                }
                 work => _ = self.enqueue(lane, &format!("{} in a graph", node.what), work),
             }
             tails.insert(index, lane);

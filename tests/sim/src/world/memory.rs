@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use cuda_sys::driver::{CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_OUT_OF_MEMORY};
+use cuda_sys::driver::{
+    CU_LIMIT_MALLOC_HEAP_SIZE, CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_OUT_OF_MEMORY,
+};
 
 use super::allocation::{Allocation, Kind, Storage};
 use super::order::Op;
@@ -124,6 +126,31 @@ impl World {
         let allocation = Allocation::new(address, kind, context, device, made_by(self), storage);
         self.memory.allocations.insert(address, allocation);
         Ok(address)
+    }
+
+    /// `malloc` in a kernel.
+    pub(super) fn heap_allocate(&mut self, context: Id, len: usize) -> Option<u64> {
+        let own = &self.contexts[&context];
+        let limit =
+            own.limits.get(&(CU_LIMIT_MALLOC_HEAP_SIZE.0 as _)).copied().unwrap_or(HEAP_BYTES);
+        (own.heap_bytes.checked_add(len)? <= limit).then_some(())?;
+        let address = self
+            .place(context, Kind::Device, len, |world| world.host_op("`malloc` in a kernel"))
+            .ok()?;
+        let own = self.contexts.get_mut(&context)?;
+        own.heap.insert(address, len);
+        own.heap_bytes += len;
+        Some(address)
+    }
+
+    /// `free` in a kernel. Says whether the address was that of a live block.
+    pub(super) fn heap_free(&mut self, context: Id, address: u64) -> bool {
+        let Some(own) = self.contexts.get_mut(&context) else { return false };
+        let Some(len) = own.heap.remove(&address) else { return false };
+        own.heap_bytes -= len;
+        let op = self.host_op("`free` in a kernel");
+        self.mark_freed(address, &op, true);
+        true
     }
 
     /// Frees on `stream`, or at once. CUDA *may* wait for the device first, so this never does.
@@ -251,3 +278,6 @@ impl World {
         Err(self.find(kind, CUDA_ERROR_INVALID_VALUE, message))
     }
 }
+
+/// What `malloc` in kernels can give until the limit is changed.
+pub(crate) const HEAP_BYTES: usize = 8 << 20;

@@ -4,10 +4,12 @@ mod allocation;
 mod arrays;
 mod blocking;
 mod capture;
+mod conditionals;
 mod contexts;
 mod events;
 mod gemm;
 mod graphs;
+mod linked;
 mod managed;
 mod mappings;
 mod memory;
@@ -18,6 +20,7 @@ mod ranges;
 mod registered;
 mod streams;
 mod touch;
+mod views;
 mod work;
 
 use std::cell::RefCell;
@@ -31,11 +34,13 @@ use cuda_sys::driver::{
 pub(crate) use self::allocation::Kind;
 pub(crate) use self::arrays::image;
 pub(crate) use self::blocking::{BLOCKED, Callback, HostFn, ValueOp};
+pub(crate) use self::capture::Point;
 pub(crate) use self::gemm::{Gemm, Operand};
+pub(crate) use self::linked::learn_linked;
 pub(crate) use self::mappings::PAGE;
-pub(crate) use self::modules::{
-    MOST_SHARED_BYTES, MOST_SHARED_BYTES_ON_REQUEST, MOST_THREADS, learn_linked,
-};
+pub(crate) use self::memory::HEAP_BYTES;
+pub(crate) use self::modules::{MOST_SHARED_BYTES, MOST_THREADS, MULTIPROCESSORS};
+pub(crate) use self::views::expect_launch;
 pub(crate) use self::work::{Rows, Work};
 use crate::{Call, Config, Finding, FindingKind, lock};
 
@@ -84,6 +89,8 @@ pub(crate) struct World {
     captures: BTreeMap<Id, capture::Capture>,
     /// The end of each executable graph's last launch.
     last_launches: BTreeMap<Id, order::Clock>,
+    /// The value of each graph's conditions, by their handles.
+    conditions: BTreeMap<u64, u32>,
     /// The last stream memory operation to write each address.
     last_writes: BTreeMap<u64, Arc<order::Op>>,
     /// Calls of host code that have not run. While there are any, a thread works towards them.
@@ -129,6 +136,8 @@ pub(crate) struct Thread {
     pub(crate) world: usize,
     pub(crate) contexts: Vec<Id>,
     pub(crate) runtime_error: u32,
+    /// What the next launch has been declared to use.
+    views: Vec<cuda_sys::checker::View>,
     /// The last failure that had something of its own to say.
     pub(crate) explained: Option<Failure>,
 }
@@ -203,6 +212,7 @@ impl World {
             graphs: BTreeMap::new(),
             captures: BTreeMap::new(),
             last_launches: BTreeMap::new(),
+            conditions: BTreeMap::new(),
             last_writes: BTreeMap::new(),
             driven: Vec::new(),
         })))

@@ -3,45 +3,37 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_void;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::Arc;
 
 use cuda_sys::driver::*;
 use cuda_sys::linked::Unit;
 
+use super::linked::Linked;
 use super::work::Work;
-use super::{Id, Kind, Result, World, bad_handle, fail, invalid};
+use super::{Id, Kind, Result, World, bad_handle, fail, invalid, views};
 use crate::exec::{Launch, Shape};
-use crate::lock;
 use crate::ptx::syntax::Slot;
 use crate::ptx::{self, Program};
 
 pub(crate) const MOST_THREADS: usize = 1024;
-/// Shared memory that any kernel may have, and that one may be allowed.
+/// Shared memory that any kernel may have.
 pub(crate) const MOST_SHARED_BYTES: usize = 48 << 10;
-pub(crate) const MOST_SHARED_BYTES_ON_REQUEST: usize = 64 << 10;
-
-/// The linked kernels, by host address, with their device names.
-static LINKED: Mutex<BTreeMap<usize, (&'static Linked, &'static str)>> =
-    Mutex::new(BTreeMap::new());
-
-struct Linked {
-    ptx: &'static str,
-    program: OnceLock<std::result::Result<Arc<Program>, String>>,
-}
+/// One block is resident on each.
+pub(crate) const MULTIPROCESSORS: u32 = 16;
 
 pub(super) struct Module {
     pub(super) context: Id,
     pub(super) program: Arc<Program>,
     /// Of each variable. Those in shared memory get theirs at each launch.
     addresses: Vec<u64>,
-    linked: bool,
+    linked: Option<&'static Unit>,
     /// The limits on dynamic shared memory that have been set, by kernel.
     allowed: BTreeMap<usize, usize>,
 }
 
 impl Module {
     pub(super) fn is_users(&self) -> bool {
-        !self.linked
+        self.linked.is_none()
     }
 }
 
@@ -53,17 +45,12 @@ pub(crate) struct Function {
 
 pub(crate) struct Facts {
     pub(crate) name: String,
+    pub(crate) architecture: u32,
     pub(crate) max_threads: usize,
     pub(crate) registers: usize,
     pub(crate) local_bytes: usize,
     pub(crate) static_shared: usize,
     pub(crate) max_dynamic_shared: usize,
-}
-
-pub(crate) fn learn_linked(unit: &'static Unit) {
-    let linked: &'static Linked =
-        Box::leak(Box::new(Linked { ptx: unit.ptx(), program: OnceLock::new() }));
-    lock(&LINKED).extend(unit.items().map(|(address, name)| (address.addr(), (linked, name))));
 }
 
 /// The newest PTX that a driver reads: 12.4 reads 8.4, and 13.0 reads 9.0.
@@ -91,10 +78,21 @@ impl World {
                 format!("PTX {major}.{minor} is newer than this driver"),
             );
         }
-        self.instantiate(context, Arc::new(program), false)
+        if self.config.architecture.is_some_and(|own| own < program.architecture) {
+            return fail(
+                CUDA_ERROR_NO_BINARY_FOR_GPU,
+                format!("the PTX is for sm_{}", program.architecture),
+            );
+        }
+        self.instantiate(context, Arc::new(program), None)
     }
 
-    fn instantiate(&mut self, context: Id, program: Arc<Program>, linked: bool) -> Result<Id> {
+    fn instantiate(
+        &mut self,
+        context: Id,
+        program: Arc<Program>,
+        linked: Option<&'static Unit>,
+    ) -> Result<Id> {
         let mut addresses = Vec::new();
         for variable in &program.variables {
             let made_by =
@@ -166,24 +164,15 @@ impl World {
     ///
     /// Loads its file into the current context, if this is the first use there.
     pub(crate) fn linked(&mut self, host_address: usize) -> Result<(Id, &'static str)> {
-        let Some((linked, name)) = lock(&LINKED).get(&host_address).copied() else {
-            return fail(
-                CUDA_ERROR_NOT_SUPPORTED,
-                "the simulator knows only the linked kernels that cuda-kernels-build has compiled",
-            );
-        };
-        let compiled = linked
-            .program
-            .get_or_init(|| ptx::compile(linked.ptx).map(Arc::new).map_err(|e| e.to_string()));
-        let (context, program) =
-            (self.current()?, compiled.clone().or_else(|why| fail(CUDA_ERROR_INVALID_PTX, why))?);
+        let (linked, name) = Linked::at(host_address)?;
+        let (context, program) = (self.current()?, linked.program(self.config.architecture)?);
         let loaded = self
             .modules
             .iter()
             .find(|(_, m)| m.context == context && Arc::ptr_eq(&m.program, &program));
         let module = loaded
             .map(|(id, _)| *id)
-            .map_or_else(|| self.instantiate(context, program, true), Ok)?;
+            .map_or_else(|| self.instantiate(context, program, Some(linked.unit)), Ok)?;
         Ok((module, name))
     }
 
@@ -206,6 +195,7 @@ impl World {
         let ptx::program::Function { name, layout, .. } = &module.program.functions[kernel];
         Ok(Facts {
             name: name.clone(),
+            architecture: module.program.architecture,
             max_threads: layout.max_threads.unwrap_or(MOST_THREADS).min(MOST_THREADS),
             registers: layout.registers.min(255),
             local_bytes: layout.frame_bytes,
@@ -219,7 +209,8 @@ impl World {
     }
 
     pub(crate) fn allow_shared(&mut self, function: Id, bytes: usize) -> Result {
-        if self.facts(function)?.static_shared.saturating_add(bytes) > MOST_SHARED_BYTES_ON_REQUEST
+        if self.facts(function)?.static_shared.saturating_add(bytes)
+            > self.config.most_shared_bytes()
         {
             return invalid("a block cannot have that much shared memory");
         }
@@ -262,11 +253,9 @@ impl World {
         args: *mut *mut c_void,
     ) -> Result<(String, Work)> {
         if let Some(workspace) = &mut shape.workspace {
-            if shape.grid != [1; 3] {
-                return fail(
-                    CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE,
-                    "one block at a time is resident here",
-                );
+            if shape.grid.into_iter().fold(1, u32::saturating_mul) > MULTIPROCESSORS {
+                let why = format!("{MULTIPROCESSORS} blocks can be resident here");
+                return fail(CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE, why);
             }
             *workspace = self
                 .place(context, Kind::Variable, 8, |world| world.host_op("a cooperative launch"))?;
@@ -314,8 +303,12 @@ impl World {
                     .copy_from(args.add(index).read().cast(), slot.size)
             };
         }
-        let what = format!("kernel `{}`", kernel.name);
-        let launch = Launch { kernel: function.kernel, shape, params, addresses, shared_bytes };
+        let what = format!("kernel `{}`", kernel.demangled());
+        let names =
+            Vec::from_iter(module.linked.iter().flat_map(|unit| unit.parameters(&kernel.name)));
+        let views = views::take(&params, &kernel.layout.params, &names);
+        let launch =
+            Launch { kernel: function.kernel, shape, params, addresses, shared_bytes, views };
         Ok((
             what,
             Work::Launch {

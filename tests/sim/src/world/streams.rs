@@ -37,6 +37,8 @@ pub(crate) struct Queue {
     /// Those that the host has not seen finish, whether they have run or not.
     unseen: VecDeque<Arc<Op>>,
     polls: u32,
+    /// The last kernel to have run, unless other work has come after it.
+    pub(super) last_kernel: Option<Arc<Op>>,
     /// Present while it is capturing.
     pub(super) point: Option<Point>,
 }

@@ -10,9 +10,11 @@ use super::allocation::{Allocation, Kind, Record};
 use super::memory::is_device_address;
 use super::order::Op;
 use super::ranges::Ranges;
+use super::views::Views;
 use super::{Id, World};
 use crate::FindingKind;
-use crate::exec::{Device, Fault, Object, Touch};
+use crate::exec::{Device, Fault, Launch, Misuse, Object, Touch};
+use crate::ptx::Program;
 
 /// What a call returns for a mistake that a GPU would not report. The context lives on.
 pub(super) const FOUND: CUresult = CUDA_ERROR_ILLEGAL_STATE;
@@ -27,6 +29,10 @@ pub(super) struct Toucher<'a> {
     context: Option<Id>,
     /// Taken out of the world until the end, which makes them quick to find.
     open: Vec<Open>,
+    kernel: Option<(&'a Launch, &'a Program)>,
+    /// For a dependent launch, the kernel that may still be running.
+    predecessor: Option<Arc<Op>>,
+    early: bool,
 }
 
 struct Open {
@@ -34,11 +40,46 @@ struct Open {
     /// Indexed by [`Touch`].
     touched: [Ranges; 3],
     first_unwritten: Option<usize>,
+    views: Views,
 }
 
 impl<'a> Toucher<'a> {
     pub(super) fn new(world: &'a mut World, op: &'a Arc<Op>, context: Option<Id>) -> Self {
-        Self { world, op, context, open: Vec::new() }
+        Self { world, op, context, open: Vec::new(), kernel: None, predecessor: None, early: false }
+    }
+
+    pub(super) fn for_kernel(
+        world: &'a mut World,
+        op: &'a Arc<Op>,
+        context: Id,
+        kernel: (&'a Launch, &'a Program),
+    ) -> Self {
+        let last = world.streams[&op.stream].last_kernel.clone();
+        let mut toucher = Self::new(world, op, Some(context));
+        toucher.kernel = Some(kernel);
+        toucher.predecessor =
+            last.filter(|last| kernel.0.shape.dependent && !last.seen_before(op.sequence));
+        toucher
+    }
+
+    /// Says how an access, before the wait of a dependent launch, conflicts with the kernel ahead.
+    #[cold]
+    fn check_early(&self, address: u64, len: usize, touch: Touch) -> Option<Misuse> {
+        let (predecessor, allocation) = (self.predecessor.as_ref()?, self.near(address)?);
+        let (offset, mut bytes) = ((address - allocation.address) as usize, Ranges::default());
+        bytes.add(offset..offset + len);
+        let conflicts = |old: &&Record| {
+            Arc::ptr_eq(&old.op, predecessor)
+                && (old.touch != touch || touch == Touch::Write)
+                && old.ranges.overlap(&bytes).is_some()
+        };
+        let verb = allocation.history.iter().find(conflicts)?.touch.verb();
+        let action = format!(
+            "{} {}, which {predecessor} {verb}\n  help: call `cudaGridDependencySynchronize()` first",
+            touch.verb(),
+            self.describe(address)
+        );
+        Some(Box::new((FindingKind::EarlyRead, action)))
     }
 
     /// Visits `len` bytes, which may lie in several mappings, with the offsets of each part.
@@ -132,13 +173,25 @@ impl<'a> Toucher<'a> {
             self.world.find(FindingKind::Race, FOUND, message);
         }
         let allocation = self.world.memory.allocations.remove(&start).expect("it was just found");
-        self.open.push(Open { allocation, touched: Default::default(), first_unwritten: None });
+        let views =
+            self.kernel.map(|(launch, _)| Views::of(launch, &allocation)).unwrap_or_default();
+        self.open.push(Open {
+            allocation,
+            touched: Default::default(),
+            first_unwritten: None,
+            views,
+        });
         Ok(self.open.len() - 1)
     }
-}
 
-impl Device for Toucher<'_> {
-    fn bytes(&mut self, address: u64, len: usize, touch: Touch) -> Result<&mut [u8], Fault> {
+    /// Checks and notes an access, and returns its bytes with the views of their allocation.
+    #[inline(always)]
+    fn touch(
+        &mut self,
+        address: u64,
+        len: usize,
+        touch: Touch,
+    ) -> Result<(&mut [u8], Option<&mut Views>), Fault> {
         let holds = |open: &Open| {
             address.wrapping_sub(open.allocation.address) < open.allocation.len as u64
         };
@@ -147,7 +200,7 @@ impl Device for Toucher<'_> {
             None if self.is_pageable(address) => {
                 let start = std::ptr::with_exposed_provenance_mut(address as usize);
                 // SAFETY: the promise of whoever launched the kernel.
-                return Ok(unsafe { std::slice::from_raw_parts_mut(start, len) });
+                return Ok((unsafe { std::slice::from_raw_parts_mut(start, len) }, None));
             }
             None => self.open(address, len)?,
         };
@@ -156,7 +209,7 @@ impl Device for Toucher<'_> {
         if range.end > self.open[index].allocation.len {
             return Err(self.out_of_bounds(address, len));
         }
-        let Open { allocation, touched, first_unwritten } = &mut self.open[index];
+        let Open { allocation, touched, first_unwritten, views } = &mut self.open[index];
         if let Kind::Mapped(allowed) = allocation.kind
             && allowed != CU_MEM_ACCESS_FLAGS_PROT_READWRITE
             && (allowed != CU_MEM_ACCESS_FLAGS_PROT_READ || touch != Touch::Read)
@@ -171,7 +224,73 @@ impl Device for Toucher<'_> {
         if touch != Touch::Read {
             allocation.written.mark(range.clone());
         }
-        Ok(allocation.storage.as_mut().expect("it was checked on opening").bytes(range))
+        Ok((
+            allocation.storage.as_mut().expect("it was checked on opening").bytes(range),
+            Some(views),
+        ))
+    }
+}
+
+impl Device for Toucher<'_> {
+    fn bytes(&mut self, address: u64, len: usize, touch: Touch) -> Result<&mut [u8], Fault> {
+        if let Some(misuse) = self.early.then(|| self.check_early(address, len, touch)).flatten() {
+            self.predecessor = None;
+            self.report(
+                misuse.0,
+                format!("does not wait for the kernel ahead before it {}", misuse.1),
+            );
+        }
+        self.touch(address, len, touch).map(|(bytes, _)| bytes)
+    }
+
+    fn through_pointer(
+        &mut self,
+        address: u64,
+        len: usize,
+        touch: Touch,
+    ) -> Result<(&mut [u8], Option<Misuse>), Fault> {
+        let early = if self.early { self.check_early(address, len, touch) } else { None };
+        let (bytes, views) = self.touch(address, len, touch)?;
+        Ok((bytes, early.or_else(|| views?.check(address, len, touch))))
+    }
+
+    fn set_early(&mut self, early: bool) {
+        self.early = early && self.predecessor.is_some();
+    }
+
+    fn report(&mut self, kind: FindingKind, message: String) {
+        let name =
+            self.kernel.map(|(launch, program)| program.functions[launch.kernel].demangled());
+        self.world.find(kind, FOUND, format!("kernel `{}` {message}", name.unwrap_or_default()));
+    }
+
+    fn malloc(&mut self, bytes: usize) -> u64 {
+        self.context.and_then(|context| self.world.heap_allocate(context, bytes)).unwrap_or(0)
+    }
+
+    fn free(&mut self, address: u64) -> Result<(), Fault> {
+        if let Some(index) = self.open.iter().position(|open| open.allocation.address == address) {
+            let open = self.open.swap_remove(index);
+            self.close(open);
+        }
+        if address == 0
+            || self.context.is_some_and(|context| self.world.heap_free(context, address))
+        {
+            return Ok(());
+        }
+        let why =
+            format!("it frees {}, which is not a live block from `malloc`", self.describe(address));
+        Err(Fault::new(FindingKind::DoubleFree, CUDA_ERROR_ILLEGAL_ADDRESS, why))
+    }
+
+    fn set_condition(&mut self, handle: u64, value: u32) -> Result<(), Fault> {
+        self.world.conditions.get_mut(&handle).map(|condition| *condition = value).ok_or_else(
+            || {
+                let why =
+                    format!("it sets {handle:#x}, which is not a condition of a running graph");
+                Fault::new(FindingKind::Fault, CUDA_ERROR_ILLEGAL_ADDRESS, why)
+            },
+        )
     }
 
     fn object(&self, handle: u64) -> Result<Arc<Object>, Fault> {
@@ -194,33 +313,35 @@ impl Device for Toucher<'_> {
     }
 }
 
-impl Drop for Toucher<'_> {
-    /// Puts the allocations back, with what was done to them.
-    fn drop(&mut self) {
-        let horizon = self.world.horizon();
-        for Open { mut allocation, touched, first_unwritten } in self.open.drain(..) {
-            let mut race = None;
-            for (mut ranges, touch) in
-                touched.into_iter().zip([Touch::Read, Touch::Write, Touch::Atomic])
-            {
-                if !ranges.is_empty() {
-                    ranges.normalize();
-                    race = race
-                        .or(allocation
-                            .record(Record { op: self.op.clone(), touch, ranges }, horizon));
-                }
+impl Toucher<'_> {
+    /// Puts an allocation back, with what was done to it.
+    fn close(&mut self, Open { mut allocation, touched, first_unwritten, .. }: Open) {
+        let (horizon, mut race) = (self.world.horizon(), None);
+        for (mut ranges, touch) in
+            touched.into_iter().zip([Touch::Read, Touch::Write, Touch::Atomic])
+        {
+            if !ranges.is_empty() {
+                ranges.normalize();
+                race = race
+                    .or(allocation.record(Record { op: self.op.clone(), touch, ranges }, horizon));
             }
-            if let Some(race) = race {
-                self.world.find(FindingKind::Race, FOUND, race);
-            }
-            if let Some(offset) = first_unwritten {
-                let message = format!(
-                    "{} reads byte {offset} of {allocation}, which nothing has written before it",
-                    self.op
-                );
-                self.world.find(FindingKind::Uninitialized, FOUND, message);
-            }
-            self.world.memory.allocations.insert(allocation.address, allocation);
         }
+        if let Some(race) = race {
+            self.world.find(FindingKind::Race, FOUND, race);
+        }
+        if let Some(offset) = first_unwritten {
+            let message = format!(
+                "{} reads byte {offset} of {allocation}, which nothing has written before it",
+                self.op
+            );
+            self.world.find(FindingKind::Uninitialized, FOUND, message);
+        }
+        self.world.memory.allocations.insert(allocation.address, allocation);
+    }
+}
+
+impl Drop for Toucher<'_> {
+    fn drop(&mut self) {
+        std::mem::take(&mut self.open).into_iter().for_each(|open| self.close(open));
     }
 }

@@ -7,6 +7,7 @@ use std::{ptr, slice};
 
 use cuda_sys::driver::{CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_NOT_SUPPORTED};
 
+use super::conditionals::Conditional;
 use super::order::Op;
 use super::touch::Toucher;
 use super::{Callback, Gemm, HostFn, Id, Kind, Result, ValueOp, World, fail, invalid};
@@ -58,6 +59,28 @@ pub(crate) enum Work {
     Callback(Callback),
     /// Only in a graph, whose launch queues this one's nodes in its place.
     Child(Id),
+    Conditional(Conditional),
+    /// Gives a graph's conditions their initial values.
+    StartGraph(Vec<(u64, Option<u32>)>),
+}
+
+impl Work {
+    /// The graphs that a node with this work owns.
+    pub(super) fn graphs(&self) -> &[Id] {
+        match self {
+            Self::Child(child) => slice::from_ref(child),
+            Self::Conditional(conditional) => &conditional.bodies,
+            _ => &[],
+        }
+    }
+
+    pub(super) fn graphs_mut(&mut self) -> &mut [Id] {
+        match self {
+            Self::Child(child) => slice::from_mut(child),
+            Self::Conditional(conditional) => &mut conditional.bodies,
+            _ => &mut [],
+        }
+    }
 }
 
 /// One end of a copy in three dimensions.
@@ -172,14 +195,23 @@ impl World {
         if self.contexts.get(&context).is_none_or(|context| context.fault.is_some()) {
             return;
         }
-        if let Err(fault) = self.try_execute(context, op, work) {
+        let last_kernel = match work {
+            Work::Launch { .. } => Some(Arc::clone(op)),
+            Work::Nothing | Work::Free(_) | Work::Stamp(_) => {
+                self.streams[&op.stream].last_kernel.clone()
+            }
+            _ => None,
+        };
+        let outcome = self.try_execute(context, op, work);
+        self.queue_mut(op.stream).last_kernel = last_kernel;
+        if let Err(fault) = outcome {
             let (kind, code, message) = *fault.0;
             let failure = self.find(kind, code, format!("{op} fails: {message}"));
             self.contexts.entry(context).and_modify(|context| context.fault = Some(failure));
         }
     }
 
-    fn try_execute(
+    pub(super) fn try_execute(
         &mut self,
         context: Id,
         op: &Arc<Op>,
@@ -187,6 +219,13 @@ impl World {
     ) -> std::result::Result<(), Fault> {
         match work {
             Work::Nothing | Work::HostFn(_) | Work::Callback(_) | Work::Child(_) => {}
+            Work::Conditional(node) => self.run_conditional(context, op, &node)?,
+            Work::StartGraph(conditions) => {
+                for (handle, initial) in conditions {
+                    let value = self.conditions.entry(handle).or_default();
+                    *value = initial.unwrap_or(*value);
+                }
+            }
             Work::Value(value) => self.run_value_op(op, value)?,
             Work::Gemm(gemm) => gemm.run(&mut Toucher::new(self, op, Some(context)))?,
             Work::Stamp(time) => time.store(self.nanoseconds, Relaxed),
@@ -239,7 +278,10 @@ impl World {
                         message,
                     ));
                 };
-                launch.run(&program, &mut Toucher::new(self, op, Some(context)))?;
+                launch.run(
+                    &program,
+                    &mut Toucher::for_kernel(self, op, context, (&launch, &program)),
+                )?;
             }
         }
         Ok(())

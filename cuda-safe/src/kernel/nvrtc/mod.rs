@@ -13,12 +13,17 @@
 //! ```
 #![allow(unsafe_code)]
 
+mod cache;
+mod includes;
+
 use std::ffi::{CStr, CString, c_char};
 use std::panic::Location;
 use std::ptr;
+use std::sync::OnceLock;
 
 use cuda_sys::nvrtc::*;
 
+pub use self::cache::Cache;
 use crate::check;
 use crate::device::{Device, until_nul};
 use crate::error::{Error, Result, check_status};
@@ -30,6 +35,7 @@ pub struct Program {
     headers: Vec<(String, String)>,
     options: Vec<String>,
     instances: Vec<String>,
+    cache: Option<Cache>,
 }
 
 /// PTX or a cubin.
@@ -38,6 +44,7 @@ pub struct Compiled {
     image: Vec<u8>,
     log: String,
     symbols: Vec<(String, String)>,
+    from_cache: bool,
 }
 
 struct Session(nvrtcProgram);
@@ -54,6 +61,7 @@ impl Program {
             headers: Vec::new(),
             options: Vec::new(),
             instances: Vec::new(),
+            cache: None,
         }
     }
 
@@ -85,6 +93,12 @@ impl Program {
     pub fn instance(mut self, name: impl Into<String>) -> Self {
         self.instances.push(name.into());
         self
+    }
+
+    /// Looks in `cache` before compiling, and stores the result there.
+    #[must_use]
+    pub fn cache(self, cache: &Cache) -> Self {
+        Self { cache: Some(cache.clone()), ..self }
     }
 
     /// Compiles to PTX, which runs on `device` and on later GPUs. On failure the error holds the
@@ -139,7 +153,34 @@ impl Program {
         let folders = include_dir().into_iter().flat_map(|folder| [folder.join("cccl"), folder]);
         options.extend(folders.map(|folder| format!("-I{}", folder.display())));
 
-        let (options, instances) = (Texts::new(&options)?, Texts::new(&self.instances)?);
+        let key = match &self.cache {
+            Some(_) => self.key(&options, form)?,
+            None => None,
+        };
+        let (Some(cache), Some(key)) = (&self.cache, key) else {
+            return self.run_compiler(&options, size, get);
+        };
+        if let Some(found) = cache.load(&key) {
+            return Ok(found);
+        }
+        let compiled = self.run_compiler(&options, size, get)?;
+        // A header may have been edited while the compiler ran.
+        if self.key(&options, form)? == Some(key) {
+            cache.store(&key, &compiled);
+        }
+        Ok(compiled)
+    }
+
+    /// Returns a digest of all that decides the result, unless its headers cannot be known.
+    fn key(&self, options: &[String], form: &str) -> Result<Option<cache::Key>> {
+        let texts = self.headers.iter().map(|(_, text)| text).chain([&self.source]);
+        let Some(files) = includes::files(texts, options) else { return Ok(None) };
+        let program = (&self.source, &self.headers, &self.instances);
+        Ok(Some(cache::key(&(compiler_version()?, form, options, program, files))))
+    }
+
+    fn run_compiler(&self, options: &[String], size: SizeGetter, get: Getter) -> Result<Compiled> {
+        let (options, instances) = (Texts::new(options)?, Texts::new(&self.instances)?);
         let names = Texts::new(self.headers.iter().map(|(name, _)| name))?;
         let texts = Texts::new(self.headers.iter().map(|(_, text)| text).chain([&self.source]))?;
         let (headers, mut raw) = (names.pointers.len(), ptr::null_mut());
@@ -173,9 +214,20 @@ impl Program {
                 check!(nvrtcGetLoweredName(raw, *pointer, &mut lowered))?;
                 symbols.push((instance.clone(), CStr::from_ptr(lowered).to_string_lossy().into()));
             }
-            Ok(Compiled { image: session.fetch(size, get)?, log, symbols })
+            Ok(Compiled { image: session.fetch(size, get)?, log, symbols, from_cache: false })
         }
     }
+}
+
+/// Returns the PTX of an empty program, whose heading has the compiler's exact version. NVRTC's own
+/// query leaves out the patch level.
+fn compiler_version() -> Result<&'static [u8]> {
+    static VERSION: OnceLock<Vec<u8>> = OnceLock::new();
+    if let Some(known) = VERSION.get() {
+        return Ok(known);
+    }
+    let empty = Program::new("").run_compiler(&[], nvrtcGetPTXSize, nvrtcGetPTX)?;
+    Ok(VERSION.get_or_init(|| empty.image))
 }
 
 /// The device's, or the newest below it that this NVRTC knows.
@@ -238,6 +290,11 @@ impl Compiled {
     /// and loaded by a later run, which then needs no compiler.
     pub fn as_bytes(&self) -> &[u8] {
         &self.image
+    }
+
+    /// Whether it came from a [`Cache`], and not from the compiler.
+    pub fn is_from_cache(&self) -> bool {
+        self.from_cache
     }
 
     /// The compiler's warnings.
