@@ -12,4 +12,11 @@ fn main() {
     Build::new().file("kernels/image.cu").compile("image");
     Build::new().file("kernels/polygon.cu").compile("polygon");
     Build::new().file("kernels/decoder.cu").compile("decoder");
+    Build::new().file("kernels/jacobi.cu").compile("jacobi");
+    Build::new().file("kernels/busy.cu").compile("busy");
+
+    // These need Hopper's instructions, so they get PTX for it whatever CUDAARCHS says.
+    let hopper = "-gencode=arch=compute_90,code=compute_90";
+    Build::new().file("kernels/dependent.cu").flag(hopper).compile("dependent");
+    Build::new().file("kernels/tiles.cu").flag(hopper).compile("tiles");
 }

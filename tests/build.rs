@@ -45,6 +45,12 @@ fn main() {
     loaded.file("kernels/probes.cu").file("kernels/ordinary.cu").file("kernels/libraries.cu");
     loaded.file("../samples/kernels/add_five.cu").compile_ptx();
 
+    build().file("kernels/conditions.cu").compile("conditions");
+    // These need Hopper's instructions, so they get PTX for it whatever CUDAARCHS says.
+    let mut hopper = build();
+    hopper.files(["hopper", "mistakes", "modern"].map(|name| format!("kernels/{name}.cu")));
+    hopper.flag("-gencode=arch=compute_90,code=compute_90").flag("-lineinfo").compile("hopper");
+
     patterns();
     nvtx_tool();
 }

@@ -23,7 +23,10 @@ pub(crate) fn main(cli: &Cli) -> Result<ExitCode> {
     choose_device(cli)?;
     if cli.in_process {
         let run = || run(&chosen[0], &cli.args.iter().map(Path::new).collect::<Vec<_>>());
-        let outcome = cli.trace.as_deref().map_or_else(run, |file| traced(file, run));
+        let outcome = match chosen[0].machine().filter(|_| cuda_sim::is_installed()) {
+            Some(config) => cuda_sim::Machine::new(config).run(run),
+            None => cli.trace.as_deref().map_or_else(run, |file| traced(file, run)),
+        };
         return match outcome {
             Ok(()) => Ok(ExitCode::SUCCESS),
             Err(error) => {
@@ -101,7 +104,7 @@ fn run(sample: &Sample, files: &[&Path]) -> Result<()> {
     let (failures, failed) = mpsc::channel();
     cuda_safe::set_drop_hook(move |error| _ = failures.send(error.to_string()));
     match sample.run {
-        Run::Plain(run) => run()?,
+        Run::Plain(run) | Run::OnHopper(run) => run()?,
         Run::WithFile(run) => run(files.first().copied())?,
         Run::WithPictures(run) => run(files.try_into().ok())?,
     }
@@ -111,14 +114,14 @@ fn run(sample: &Sample, files: &[&Path]) -> Result<()> {
 #[test]
 fn failing_any_one_call_of_a_sample_gives_an_error_and_no_finding() {
     use cuda_safe::sys::driver::CUDA_ERROR_UNKNOWN;
-    use cuda_sim::{Config, Machine};
+    use cuda_sim::Machine;
 
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, [7; 1000]).unwrap();
     for sample in ALL {
         let files = if sample.name == "checksum" { &[file.path()][..] } else { &[] };
         for nth in 1.. {
-            let machine = Machine::new(Config::new());
+            let machine = Machine::new(sample.machine().unwrap_or_default());
             machine.fail_call(nth, CUDA_ERROR_UNKNOWN);
             let mut outcome = Ok(());
             let calls = machine.calls_during(|| outcome = machine.run(|| run(sample, files)));

@@ -48,7 +48,7 @@ fn without_a_gpu_every_sample_runs_on_the_simulator_and_shows_no_timing() {
         first.starts_with("Since ") && first.contains("driver") && first.contains("simulator"),
         "{text}"
     );
-    assert!(succeeded && text.ends_with("20 passed, 0 failed, 7 skipped\n"), "{text}");
+    assert!(succeeded && text.ends_with("24 passed, 0 failed, 7 skipped\n"), "{text}");
     assert!(["GB/s", "time on", "µs"].iter().all(|timing| !text.contains(timing)), "{text}");
 }
 

@@ -71,3 +71,11 @@ __global__ void scalars(double *__restrict__ out, bool type, signed char stream,
 
 }  // namespace inner
 }  // namespace outer
+
+/// Marks the multiprocessor of each block among 256, and stays there for a millisecond.
+extern "C" __global__ void visit(unsigned *seen) {
+    unsigned own;
+    asm volatile("mov.u32 %0, %%smid;" : "=r"(own));
+    atomicExch(&seen[own % 256], 1);
+    spin(1);
+}

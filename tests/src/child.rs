@@ -4,7 +4,7 @@ use std::env;
 use std::io::{Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use crate::TIME_LIMIT;
@@ -47,6 +47,11 @@ pub fn in_child_with<F: FnOnce()>(prepare: impl FnOnce(&mut Command), body: F) {
 /// A closure's type is named `crate::module::test::{{closure}}`.
 fn test_of<F>() -> &'static str {
     std::any::type_name::<F>().split_once("::").unwrap().1.trim_end_matches("::{{closure}}")
+}
+
+/// Runs the test in which a closure is written once more, on the simulator.
+pub(crate) fn rerun_on_simulator<F>(_closure: &F) -> ExitStatus {
+    rerun(test_of::<F>()).env("CUDA_TESTS_ON", "sim").status().unwrap()
 }
 
 fn rerun(test: &str) -> Command {

@@ -9,8 +9,8 @@ use std::io::Write;
 use std::sync::{Mutex, MutexGuard, Once, PoisonError, mpsc};
 use std::time::Duration;
 
-use cuda_safe::{Context, Device, Launch, Stream};
-use cuda_sim::{FindingKind, Machine};
+use cuda_safe::{Buffer, Context, Device, Launch, Stream};
+use cuda_sim::{Config, FindingKind, Machine};
 
 pub use self::child::{Peer, in_child, in_child_with, with_peer};
 pub use self::waiting::{Busy, PATIENCE, threads_named, wait_until};
@@ -75,6 +75,30 @@ pub mod programs {
 /// The kernels of kernels/textures.cu.
 pub mod textures {
     include!(concat!(env!("OUT_DIR"), "/textures.rs"));
+}
+
+/// The kernels of kernels/hopper.cu, kernels/mistakes.cu and kernels/modern.cu.
+pub mod hopper {
+    include!(concat!(env!("OUT_DIR"), "/hopper.rs"));
+}
+
+/// Launches a kernel on 64 words. Unless the last argument is true, it has a race in shared memory.
+pub type Racy = fn(&Stream, &mut Buffer<u32>, bool) -> cuda_safe::Result<()>;
+
+macro_rules! racy {
+    ($($name:ident),*) => {
+        // SAFETY: each kernel touches 64 words, with or without its race.
+        [$((stringify!($name), |s, x, careful| unsafe { hopper::$name(s, Launch::new(1, 64), x, careful) })),*]
+    };
+}
+
+/// The kernels of kernels/mistakes.cu that can lack a barrier or an atomic, with their names.
+pub const MISSING_BARRIERS: [(&str, Racy); 7] =
+    racy![reverse, rotate_twice, swap_lanes, swap_warps, reduce, histogram, bytes];
+
+/// The kernels of kernels/conditions.cu.
+pub mod conditions {
+    include!(concat!(env!("OUT_DIR"), "/conditions.rs"));
 }
 
 /// The samples' linked kernels.
@@ -156,6 +180,23 @@ pub fn gpu() -> Gpu {
         ctx,
         _watchdog: watchdog(),
         _alone,
+    }
+}
+
+/// Runs `test`, a closure written directly in a test function, with two streams of a GPU of compute
+/// capability 9.0 or later. Unless the real GPU is one, that is a simulated GPU.
+pub fn on_hopper(test: impl FnOnce(&Stream, &Stream) -> cuda_safe::Result<()>) {
+    let gpu = gpu();
+    if cuda_sim::is_installed() {
+        drop(gpu);
+        Machine::new(Config::new().compute_capability(9, 0)).run(|| {
+            let ctx = Context::primary(0).unwrap();
+            test(&ctx.new_stream().unwrap(), &ctx.new_stream().unwrap()).unwrap();
+        });
+    } else if gpu.ctx.device().compute_capability().unwrap().major() >= 9 {
+        test(&gpu.a, &gpu.b).unwrap();
+    } else {
+        assert!(child::rerun_on_simulator(&test).success());
     }
 }
 

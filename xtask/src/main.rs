@@ -79,7 +79,9 @@ fn run(task: Task) -> Result<bool> {
                     test.arg("--include-ignored").env("CUDA_TESTS_ON", "gpu");
                     let major = Search::from_env().toolkit()?.version().major();
                     let torch = Command::new("python3").args(["-c", "import torch"]).output();
+                    let sanitizer = Command::new("compute-sanitizer").arg("--version").output();
                     for (tests, installed) in [
+                        ("racecheck", sanitizer.is_ok()),
                         ("cublas", gpu::has_library(&format!("libcublas.so.{major}"))),
                         ("nccl", gpu::has_library("libnccl.so.2")),
                         ("pytorch", torch.is_ok_and(|output| output.status.success())),
@@ -112,7 +114,7 @@ fn run(task: Task) -> Result<bool> {
                         "--package",
                         "cuda-safe",
                         "--features",
-                        "nccl,nvtx,offload",
+                        "nccl,nvrtc,nvtx,offload",
                         "--benches",
                         "--",
                     ])

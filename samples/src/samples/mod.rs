@@ -7,6 +7,8 @@ mod bandwidth;
 mod checksum;
 mod cooperative;
 mod decoder;
+mod dependent_launch;
+mod device_loop;
 mod device_query;
 mod driver_api;
 mod fft;
@@ -22,9 +24,11 @@ mod nvrtc;
 mod offload;
 mod opengl;
 mod overlap;
+mod partition;
 mod peer_copy;
 mod random;
 mod runtime_api;
+mod tensor_map;
 mod trace;
 mod unified_memory;
 #[cfg(unix)]
@@ -34,6 +38,7 @@ use std::fmt;
 use std::path::Path;
 
 use anyhow::Result;
+use cuda_safe::ErrorKind;
 
 pub(crate) struct Sample {
     pub(crate) name: &'static str,
@@ -43,6 +48,8 @@ pub(crate) struct Sample {
 
 pub(crate) enum Run {
     Plain(fn() -> Result<()>),
+    /// It needs compute capability 9.0, which the simulator is then given.
+    OnHopper(fn() -> Result<()>),
     WithFile(fn(Option<&Path>) -> Result<()>),
     /// Both or neither.
     WithPictures(fn(Option<[&Path; 2]>) -> Result<()>),
@@ -185,12 +192,38 @@ pub(crate) const ALL: &[Sample] = &[
         about: "loads the tensors of a safetensors file (by default, one that it makes)",
         run: Run::WithFile(load::run),
     },
+    Sample {
+        name: "dependent-launch",
+        about: "each kernel of a chain starts before the one ahead of it has ended",
+        run: Run::OnHopper(dependent_launch::run),
+    },
+    Sample {
+        name: "tensor-map",
+        about: "the tensor memory accelerator moves the tiles of a matrix",
+        run: Run::OnHopper(tensor_map::run),
+    },
+    Sample {
+        name: "device-loop",
+        about: "a solver iterates inside a graph until it converges",
+        run: Run::Plain(device_loop::run),
+    },
+    Sample {
+        name: "partition",
+        about: "a short kernel's latency beside a busy neighbour, with and without a partition",
+        run: Run::Plain(partition::run),
+    },
 ];
 
 impl Sample {
+    /// Returns the simulated machine that it needs, if the default one will not do.
+    pub(crate) fn machine(&self) -> Option<cuda_sim::Config> {
+        matches!(self.run, Run::OnHopper(_))
+            .then(|| cuda_sim::Config::new().compute_capability(9, 0))
+    }
+
     pub(crate) fn usage(&self) -> String {
         match self.run {
-            Run::Plain(_) => self.name.into(),
+            Run::Plain(_) | Run::OnHopper(_) => self.name.into(),
             Run::WithFile(_) => format!("{} [FILE]", self.name),
             Run::WithPictures(_) => format!("{} [IN.png OUT.png]", self.name),
         }
@@ -206,10 +239,10 @@ impl Skip {
         anyhow::Error::msg(Self(format!("{why:#}")))
     }
 
-    /// Turns the lack of an optional library into a reason to skip.
+    /// Turns the lack of an optional library, or of a feature of the GPU, into a reason to skip.
     fn if_missing(error: cuda_safe::Error) -> anyhow::Error {
         match error.kind() {
-            cuda_safe::ErrorKind::MissingLibrary => Self::because(error),
+            ErrorKind::MissingLibrary | ErrorKind::Unsupported => Self::because(error),
             _ => error.into(),
         }
     }

@@ -7,9 +7,11 @@ mod batches;
 mod blas;
 mod callbacks;
 mod capture;
+mod conditionals;
 mod conformance;
 mod contexts;
 mod copies;
+mod dependent_launches;
 mod dlpack;
 mod dropped_mappings;
 mod ecosystem;
@@ -31,17 +33,21 @@ mod managed;
 mod mappings;
 mod math;
 mod misuse;
+mod modern_kernels;
 mod modules;
 mod nccl;
 mod no_driver;
 mod nodes;
+mod nvrtc_cache;
 mod opengl;
 mod ordering;
 mod overlap;
 mod pages;
+mod partitions;
 mod pools;
 mod processes;
 mod programs;
+mod racecheck;
 mod random_programs;
 mod raw;
 mod reentry;
@@ -50,6 +56,7 @@ mod registered;
 mod replay;
 mod reservations;
 mod routes;
+mod serving;
 mod staging;
 mod stream_capture;
 mod streams;
@@ -57,6 +64,7 @@ mod stress;
 mod sys;
 mod templates;
 mod temporaries;
+mod tensor_maps;
 mod tensors;
 mod textures;
 mod views;
@@ -111,6 +119,8 @@ fn assert_refused<T>(outcome: Result<T>, words: &str) {
         Deadlock,
         Abandoned,
         Forked,
+        Unsupported,
+        Timeout,
     ];
     assert!(kinds.contains(&error.kind()), "{error}");
     assert!(error.to_string().contains(words), "no `{words}` in: {error}");

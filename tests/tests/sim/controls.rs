@@ -169,7 +169,10 @@ fn a_code_that_the_headers_do_not_know_is_an_error_with_its_number() {
 #[test]
 fn what_is_not_modelled_is_not_supported() {
     on(Config::new(), |_, _, _| unsafe {
-        assert_eq!(cuCtxResetPersistingL2Cache(), CUDA_ERROR_NOT_SUPPORTED);
+        assert_eq!(
+            cuStreamCopyAttributes(CU_STREAM_LEGACY, CU_STREAM_LEGACY),
+            CUDA_ERROR_NOT_SUPPORTED
+        );
         assert_eq!(cuda_safe::sys::runtime::cudaDeviceReset().0, CUDA_ERROR_NOT_SUPPORTED.0);
     });
 }

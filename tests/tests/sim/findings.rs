@@ -215,7 +215,7 @@ fn a_store_to_no_memory_or_to_protected_memory_is_an_illegal_address() {
 
 #[test]
 fn one_element_too_far_is_out_of_bounds() {
-    let parts = ["kernel `sum_self`", "offset 64 of the 64 bytes", "PTX line"];
+    let parts = ["kernel `sum_self`", "offset 64 of the 64 bytes", ".cu:"];
     assert_finds(OutOfBounds, &parts, |a, _, p| unsafe {
         cuda_kernels::sum_self(a, Launch::linear(17), DevicePtr::from_raw(p), 17)
     });

@@ -105,12 +105,7 @@ fn malformed_ptx_is_an_error_with_its_line() {
 fn a_kernel_that_cannot_be_run_to_its_end_says_why() {
     use FindingKind::*;
     for (body, kind, expected) in [
-        (
-            "movmatrix.sync.aligned.m8n8.trans.b16 %r1, %r2;",
-            Unsupported,
-            "`movmatrix.sync.aligned.m8n8.trans.b16` (PTX line 5)",
-        ),
-        ("cvt.rna.tf32.f32 %r1, %r2;", Unsupported, "`cvt.rna.tf32.f32`"),
+        ("wgmma.fence.sync.aligned;", Unsupported, "`wgmma.fence.sync.aligned` (PTX line 5)"),
         ("mov.u32 %r1, %clusterid.x;", Unsupported, "`mov.u32`"),
         ("mov.u32 %r1, %warpid; bar.sync %r1;", Stuck, "never match up"),
         (
@@ -133,7 +128,7 @@ fn a_kernel_that_cannot_be_run_to_its_end_says_why() {
 
 #[test]
 fn an_unsupported_instruction_that_is_never_reached_does_no_harm() {
-    let body = "ld.param.u64 %rd1, [data]; st.u32 [%rd1], 9; ret; elect.sync %r1|%p, -1;";
+    let body = "ld.param.u64 %rd1, [data]; st.u32 [%rd1], 9; ret; wgmma.fence.sync.aligned;";
     on(Config::new(), |_, stream, _| {
         assert_eq!(run(stream, &module(body), Launch::new(1, 1)).unwrap()[0], 9)
     });

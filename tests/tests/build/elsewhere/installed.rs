@@ -62,7 +62,7 @@ fn use_them(folder: &Path, source: &str, origin: &[&str], delete: impl FnOnce())
     assert_runs(&folder.join("program"));
     let mut samples = Command::new(folder.join("bin/cuda-samples"));
     let said = output_of(samples.arg("--sim").env_clear().current_dir(folder), true);
-    assert!(said.contains("20 passed, 0 failed"), "{said}");
+    assert!(said.contains("24 passed, 0 failed"), "{said}");
 }
 
 #[test]

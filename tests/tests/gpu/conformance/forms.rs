@@ -19,10 +19,46 @@ pub(super) struct Form {
 
 fn expand(text: &str) -> Vec<String> {
     let Some((before, rest)) = text.split_once('{') else {
-        return vec![text.replace('`', ", ").replace('<', "{").replace('>', "}")];
+        return vec![spell_out(text.replace('`', ", ").replace('<', "{").replace('>', "}"))];
     };
     let (choices, after) = rest.split_once('}').unwrap();
     choices.split(',').flat_map(|choice| expand(&format!("{before}{choice}{after}"))).collect()
+}
+
+/// Replaces the words that start with a dollar sign.
+fn spell_out(mut text: String) -> String {
+    for (matrix, count) in "ABC".chars().flat_map(|matrix| [2, 4, 8].map(|count| (matrix, count))) {
+        let registers = Vec::from_iter((0..count).map(|index| format!("%{matrix}{index}")));
+        text = text.replace(&format!("${matrix}{count}"), &format!("{{{}}}", registers.join(", ")));
+    }
+    let wait = "mov.b32 %er, 0; AGAIN: mbarrier.test_wait.parity.shared.b64 %dp, [%lock], 0; \
+        add.u32 %er, %er, 1; setp.lt.and.u32 %ep, %er, 1000000, !%dp; @%ep bra AGAIN;";
+    let zero: String = (0..8).map(|index| format!("mov.b32 %C{index}, 0; ")).collect();
+    text.replace("$WAIT", wait).replace("$ZERO ", &zero)
+}
+
+/// Gives a form the shared memory and the registers that forms.txt describes, if it uses them.
+fn with_board(code: &str) -> String {
+    if !["%row", "%board", "%lock"].iter().any(|name| code.contains(name)) {
+        return code.into();
+    }
+    let start = |index| {
+        format!("add.u32 %C{index}, %thread, {index}; cvt.rn.f32.u32 %C{index}, %C{index};")
+    };
+    let start: String = (0..4).map(start).collect();
+    format!(
+        ".reg .b32 %A<8>, %B<8>, %C<8>, %row, %board, %lock;
+        .shared .align 128 .b32 boards[{}];
+        .shared .align 8 .b64 locks[{BLOCK}];
+        mov.u32 %board, boards; mad.lo.u32 %row, %thread, 32, %board;
+        shr.u32 %lock, %thread, 5; mad.lo.u32 %board, %lock, 1024, %board;
+        mov.u32 %lock, locks; mad.lo.u32 %lock, %thread, 8, %lock; {start}
+        st.shared.v2.b64 [%row], {{%ad, %bd}}; st.shared.v2.b64 [%row+16], {{%cd, %ed}}; bar.warp.sync -1;
+        {code}
+        bar.warp.sync -1; ld.shared.v2.b64 {{%ad, %bd}}, [%row]; ld.shared.v2.b64 {{%cd, %ed}}, [%row+16];
+        st.global.v2.b64 [%mine], {{%ad, %bd}}; st.global.v2.b64 [%mine+16], {{%cd, %ed}};",
+        8 * BLOCK
+    )
 }
 
 fn bits(ty: &str) -> Option<u32> {
@@ -129,7 +165,7 @@ pub(super) fn all(architecture: u32) -> Vec<Form> {
 pub(super) fn ptx(forms: &[Form], architecture: u32) -> String {
     let target = [90, 80, 75].into_iter().find(|target| *target <= architecture).unwrap();
     let mut text = format!(
-        ".version 8.0\n.target sm_{target}\n.address_size 64
+        ".version 8.4\n.target sm_{target}\n.address_size 64
         .const .align 8 .b16 table[4] = {{1, -2, 3, 4}};
         .func (.param .b32 y) triple(.param .b32 x) {{
             .reg .b32 %v; ld.param.b32 %v, [x]; mul.lo.u32 %v, %v, 3; st.param.b32 [y], %v; ret;
@@ -143,6 +179,7 @@ pub(super) fn ptx(forms: &[Form], architecture: u32) -> String {
     };
     let loads: String = "abce".chars().zip((0..).step_by(8)).map(load).collect();
     for (index, Form { code, .. }) in forms.iter().enumerate() {
+        let code = with_board(code);
         text += &format!(
             ".visible .entry form_{index}(.param .u64 inputs, .param .u64 outputs) {{
             .reg .b16 %ah, %bh, %ch, %eh, %dh;
