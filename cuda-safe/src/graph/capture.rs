@@ -76,10 +76,13 @@ impl Stream {
             let text = "a default stream cannot be captured; use one from `new_stream`";
             return Err(Error::refused(ErrorKind::Capture, text).into());
         }
-        let _detour = ctx.scope(|| Detour::new(self))?;
+        let mut detour = ctx.scope(|| Detour::new(self))?;
         let origin = Capture::open(ctx, (raw, Ownership::borrowed(self.clone())))
             .in_partition(self.partition());
-        Graph::capture(CaptureFrame { origin, captured: Some(Arc::clone(self.queue())) }, f)
+        let captured =
+            Graph::capture(CaptureFrame { origin, captured: Some(Arc::clone(self.queue())) }, f)?;
+        detour.end()?;
+        Ok(captured)
     }
 }
 
@@ -222,12 +225,14 @@ impl<'a> Detour<'a> {
         (0..).take_while(|_| Arc::strong_count(&own) > 1).for_each(back_off);
         Ok(Self { stream, stand_in: Some(stand_in), lifetime })
     }
-}
 
-impl Drop for Detour<'_> {
-    fn drop(&mut self) {
-        let stand_in = mem::ManuallyDrop::new(self.stand_in.take());
-        report(self.stream.context().scope(|| {
+    /// Sends the stream's work back to its own handle. A second call does nothing.
+    #[track_caller]
+    fn end(&mut self) -> Result<()> {
+        let Some(stand_in) = self.stand_in.take().map(mem::ManuallyDrop::new) else {
+            return Ok(());
+        };
+        self.stream.context().scope(|| {
             let mut queue = self.stream.queue().lock();
             // SAFETY: it is the stream's own handle, and its capture has ended.
             let detour = unsafe { queue.switch_handle(self.stream.as_raw())? };
@@ -237,6 +242,12 @@ impl Drop for Detour<'_> {
             // Other threads may be waiting for the stand-in, and the last of them drops it.
             detour.keep(mem::ManuallyDrop::into_inner(stand_in));
             Ok(())
-        }));
+        })
+    }
+}
+
+impl Drop for Detour<'_> {
+    fn drop(&mut self) {
+        report(self.end());
     }
 }

@@ -13,7 +13,7 @@ use super::args::RawArg;
 use super::config::Shape;
 use super::submit::Target;
 use super::{Args, Function, LaunchWith, Module, Signature};
-use crate::error::{Code, Error, Result, check_status};
+use crate::error::{Code, Error, ErrorKind, Result, check_status};
 use crate::raw::{Handle, driver};
 use crate::stream::Stream;
 use crate::track::Globals;
@@ -89,6 +89,13 @@ impl Module {
             // SAFETY: the module is live, the name terminated and the output valid.
             unsafe { driver!(cuModuleGetFunction(&mut raw, self.as_raw(), symbol.as_ptr()))? };
 
+            if let Some(declared) = self.parameters() {
+                let text = "this driver is older than CUDA 12.4, so a kernel's parameters must be read \
+                    from its image, and that is compressed or unknown; load PTX, a cubin or a fatbin \
+                    built with `-Xfatbin -compress=false`, or update the driver to R550 or later";
+                let sizes = declared.get(name).ok_or(Error::refused(ErrorKind::Unsupported, text))?;
+                return Ok((raw, sizes.clone()));
+            }
             let mut sizes = Vec::new();
             loop {
                 let (mut offset, mut size) = (0, 0);

@@ -66,9 +66,6 @@ impl LaunchWith<'_> {
         if shape.grid.contains(&0) {
             return stream.note_empty(accesses);
         }
-        if let Some(tool) = checker::registered() {
-            (tool.expect_launch)(views(accesses, &self.accesses, values.is_none()));
-        }
         let (mut own_values, typed) = (args.map(|arg| arg.value), values.is_none());
         let values = values.unwrap_or(&mut own_values).as_mut_ptr();
         if shape.attributes.dependent {
@@ -77,6 +74,7 @@ impl LaunchWith<'_> {
         let launch = |raw, shape: &Shape| {
             // SAFETY: the caller's promise.
             let attempt = || unsafe {
+                self.declare_views(&args, typed);
                 if shape.has_attributes() {
                     launch_with_attributes(&kernel.function(stream)?.on(stream), shape, raw, values)
                 } else {
@@ -131,26 +129,32 @@ impl LaunchWith<'_> {
                 capture.note_priority()?;
             }
             let arguments = args.iter().map(|arg| (arg.value, arg.size));
-            // SAFETY: each argument points to a value of its size.
-            let describe =
-                || unsafe { NodeParams::kernel(shape.node_params(function.as_raw()), arguments) };
+            let describe = || {
+                self.declare_views(args, typed);
+                // SAFETY: each argument points to a value of its size.
+                unsafe { NodeParams::kernel(shape.node_params(function.as_raw()), arguments) }
+            };
             if typed && !shape.has_attributes() && capture.record_as_node(&accesses, describe)? {
                 return Ok(());
             }
         }
         stream.submit([], &accesses, |raw| launch(raw, &shape))
     }
+
+    /// Tells a checker, if there is one, which memory the next kernel to reach the driver may use.
+    #[inline]
+    fn declare_views(&self, args: &[RawArg<'_>], typed: bool) {
+        if let Some(tool) = checker::registered() {
+            (tool.expect_launch)(views(args, &self.accesses, typed));
+        }
+    }
 }
 
 /// Describes a launch's memory to a checker. Unless it is `typed`, `args` are not its arguments.
 #[cold]
-fn views<const N: usize>(
-    args: [Option<Access<'_>>; N],
-    named: &[Access<'_>],
-    typed: bool,
-) -> Vec<checker::View> {
+fn views(args: &[RawArg<'_>], named: &[Access<'_>], typed: bool) -> Vec<checker::View> {
     let args =
-        (0..).zip(args).filter_map(|(index, access)| Some((typed.then_some(index), access?)));
+        (0..).zip(args).filter_map(|(index, arg)| Some((typed.then_some(index), arg.access?)));
     let view = |(argument, access): (_, Access<'_>)| {
         let end = if access.length == Length::Followed { access.tracker.bytes } else { access.end };
         let bytes = access.address..access.address + (end - access.start) as u64;

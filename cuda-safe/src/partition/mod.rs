@@ -61,7 +61,10 @@ impl Context {
         Version::require_driver(Version::new(12, 5), "a partition")?;
         let Splits(splits) = self.slot();
         let known = checked_lock(splits)?.get(sizes).cloned();
-        let made = known.map_or_else(|| self.scope(|| self.split(sizes)), Ok)?;
+        let made = match known {
+            Some(made) => made,
+            None => self.scope(|| self.split(sizes))?,
+        };
         let all = lock(splits).entry(sizes.into()).or_insert_with(|| made.clone()).clone();
         Ok(all.into_iter().map(|green| Partition { green, ctx: self.clone() }).collect())
     }

@@ -209,3 +209,13 @@ fn nvrtcs_errors_and_warnings_reach_the_caller() {
     assert_refused(compiled.symbol("k"), "was not asked for");
     assert_refused(Program::new("\0").compile_ptx(device), "NUL");
 }
+
+#[test]
+fn ptx_loads_with_any_kind_of_line_end() -> Result<()> {
+    let gpu = gpu();
+    for end in ["\r", "\r\n"] {
+        let module = Module::from_ptx(&gpu.ctx, &cuda_kernels::ELEMENTWISE_PTX.replace('\n', end))?;
+        assert!(module.kernel_names()?.contains(&"add".into()));
+    }
+    Ok(())
+}

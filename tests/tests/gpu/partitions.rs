@@ -32,7 +32,7 @@ fn the_parts_add_up_to_the_gpu_and_impossible_sizes_are_refused() -> Result<()> 
     for sizes in [&[0][..], &[total], &[u32::MAX, u32::MAX]] {
         assert_refused(gpu.ctx.partition(sizes), "cannot split");
     }
-    assert_refused(parts[0].new_stream_with(StreamOptions::new().blocking(true)), "blocking");
+    assert_refused(parts[0].new_stream_with(StreamOptions::new().blocking(true)), "default stream");
     Ok(())
 }
 

@@ -49,13 +49,7 @@ fn each_missing_barrier_is_a_race_and_each_barrier_ends_it() {
 fn a_race_names_the_kernel_both_lines_and_both_threads() {
     let found = findings(|s, x| unsafe { hopper::reverse(s, block(), x, false) });
     let [write, read] = ["tile[threadIdx.x] = x", "tile[63 - threadIdx.x]"].map(place);
-    let parts = [
-        "reverse(unsigned int*, bool)",
-        &write,
-        &read,
-        "of block (0, 0, 0) writes",
-        "__syncthreads",
-    ];
+    let parts = ["kernel `reverse`", &write, &read, "of block (0, 0, 0) writes", "__syncthreads"];
     assert_finds(&found, Race, &parts);
     assert_eq!(found[0].to_string().matches("thread (").count(), 2);
 }

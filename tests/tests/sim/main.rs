@@ -12,6 +12,7 @@ mod interpreter;
 mod lacking_features;
 mod nccl;
 mod offload;
+mod old_driver;
 mod random_programs;
 mod readers;
 mod routes;

@@ -5,6 +5,8 @@ use std::mem::MaybeUninit;
 
 pub(super) use self::system::Mapping;
 
+/// The size of a huge page where ordinary pages have 4 KiB. Elsewhere it is only an alignment, and a
+/// multiple of the page size.
 pub(super) const HUGE: usize = 2 << 20;
 
 /// Asks that memory which is about to be filled be backed by huge pages. Says whether that
@@ -31,9 +33,19 @@ mod system {
     use super::HUGE;
     use crate::raw::Handle;
 
+    /// With pages of 64 KiB, as on Grace, a huge page has 512 MiB. All of a copy's threads would wait
+    /// for one of those to be cleared, and the ordinary pages are large enough.
     pub(super) fn advise_huge(pages: &mut [MaybeUninit<u8>]) {
+        if page_size() != 4096 {
+            return;
+        }
         // SAFETY: the advice changes no contents, and a refusal leaves small pages.
         unsafe { libc::madvise(pages.as_mut_ptr().cast(), pages.len(), libc::MADV_HUGEPAGE) };
+    }
+
+    fn page_size() -> usize {
+        // SAFETY: it takes no pointers.
+        unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
     }
 
     /// Whether the page that starts at `first` can be written without a fault that clears it.
@@ -64,7 +76,8 @@ mod system {
                 libc::madvise(mapped, mapped_len, libc::MADV_DONTFORK);
                 let mapping = Self { mapped: Handle(mapped), mapped_len };
                 advise_huge(slice::from_raw_parts_mut(mapping.start().cast(), len));
-                (0..len).step_by(HUGE).for_each(|page| mapping.start().add(page).write_volatile(0));
+                let step = if page_size() == 4096 { HUGE } else { page_size() };
+                (0..len).step_by(step).for_each(|page| mapping.start().add(page).write_volatile(0));
                 Some(mapping)
             }
         }
@@ -86,7 +99,10 @@ mod system {
         // So large that the allocator maps it anew.
         let mut memory = Box::<[u8]>::new_uninit_slice(40 * HUGE);
         for (pages, untouched) in [(0, true), (30, true), (40, false)] {
-            memory[..pages * HUGE].iter_mut().step_by(4096).for_each(|byte| _ = byte.write(1));
+            memory[..pages * HUGE]
+                .iter_mut()
+                .step_by(page_size())
+                .for_each(|byte| _ = byte.write(1));
             assert_eq!(super::prefer_huge(&mut memory), untouched, "after {pages}");
         }
     }

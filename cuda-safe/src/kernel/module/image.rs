@@ -4,8 +4,8 @@
 use crate::error::{Error, Result};
 use crate::track::Globals;
 
-const ELF: &[u8] = b"\x7fELF";
-const FATBIN: &[u8] = &[0x50, 0xed, 0x55, 0xba];
+pub(super) const ELF: &[u8] = b"\x7fELF";
+pub(super) const FATBIN: &[u8] = &[0x50, 0xed, 0x55, 0xba];
 
 /// The types of section that have a size but take no room in the file: ELF's `SHT_NOBITS`, and those
 /// that a relocatable cubin has for uninitialised global, shared and reserved shared memory.
@@ -32,7 +32,7 @@ pub(super) struct Image {
 }
 
 /// A little-endian number of `len` bytes.
-fn number(bytes: &[u8], at: usize, len: usize) -> Option<usize> {
+pub(super) fn number(bytes: &[u8], at: usize, len: usize) -> Option<usize> {
     let digits = bytes.get(at..)?.get(..len)?;
     digits.iter().rev().fold(0_u64, |sum, byte| sum << 8 | u64::from(*byte)).try_into().ok()
 }
@@ -43,7 +43,9 @@ fn contains(bytes: &[u8], part: &[u8]) -> bool {
 
 impl Image {
     #[track_caller]
-    pub(super) fn new(mut bytes: &[u8]) -> Result<Self> {
+    pub(super) fn new(given: &[u8]) -> Result<Self> {
+        let with_line_feeds;
+        let mut bytes = given;
         if bytes.len() > MOST_BYTES {
             return Err(Error::invalid("the image has more than 2 GiB"));
         }
@@ -55,12 +57,17 @@ impl Image {
             let Ok(text) = str::from_utf8(bytes) else {
                 return Err(Error::invalid("the image is not a cubin, a fatbin, or PTX in UTF-8"));
             };
-            let text = text.trim_start_matches('\u{feff}').trim_end_matches('\0');
+            let mut text = text.trim_start_matches('\u{feff}').trim_end_matches('\0');
             if text.contains('\0') {
                 return Err(Error::invalid("the PTX contains a NUL"));
             }
             if !text.contains(".version") || text.as_bytes().starts_with(ELF) {
                 return Err(Error::invalid("the text has no `.version`, so it is not PTX"));
+            }
+            // The driver does not take a lone carriage return for the end of a line.
+            if !text.contains('\n') {
+                with_line_feeds = text.replace('\r', "\n");
+                text = &with_line_feeds;
             }
             bytes = text.as_bytes();
             (Format::Ptx, Some(ptx(text)))
@@ -74,6 +81,10 @@ impl Image {
         let mut words = vec![0; bytes.len() / 8 + 1];
         bytemuck::cast_slice_mut(&mut words)[..bytes.len()].copy_from_slice(bytes);
         Ok(Self { format, words, len: bytes.len(), globals, contents })
+    }
+
+    pub(super) fn bytes(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.words)[..self.len]
     }
 
     pub(super) fn as_ptr(&self) -> *const std::ffi::c_void {
@@ -116,25 +127,39 @@ fn cubin(bytes: &[u8]) -> Option<(Globals, String)> {
     Some((globals, format!("machine code for sm_{architecture}")))
 }
 
+/// Returns the header and the payload of each entry of a fatbin.
+pub(super) fn fatbin_entries(bytes: &[u8]) -> Option<Vec<[&[u8]; 2]>> {
+    let mut rest = bytes.get(number(bytes, 6, 2)?..)?.get(..number(bytes, 8, 8)?)?;
+    let mut entries = Vec::new();
+    while !rest.is_empty() {
+        let (header, after) = rest.split_at_checked(number(rest, 4, 4)?)?;
+        let (payload, after) = after.split_at_checked(number(header, 8, 8)?)?;
+        entries.push([header, payload]);
+        rest = after;
+    }
+    Some(entries)
+}
+
+/// Only a compressed entry of a fatbin states the size that it expands to.
+pub(super) fn is_plain(header: &[u8]) -> bool {
+    number(header, 56, 8) == Some(0)
+}
+
 /// The driver may choose any entry, so the kernels are taken to do what those of any entry can.
 fn fatbin(bytes: &[u8]) -> Option<(Globals, String)> {
     const PTX_ENTRY: usize = 1;
-    let mut entries = bytes.get(number(bytes, 6, 2)?..)?.get(..number(bytes, 8, 8)?)?;
     let (mut globals, mut names) = (Globals::None, Vec::new());
-    while !entries.is_empty() {
-        let (header, rest) = entries.split_at_checked(number(entries, 4, 4)?)?;
-        let (payload, rest) = rest.split_at_checked(number(header, 8, 8)?)?;
+    for [header, payload] in fatbin_entries(bytes)? {
         let is_ptx = number(header, 0, 2)? == PTX_ENTRY;
         names.push(format!("{}_{}", if is_ptx { "compute" } else { "sm" }, number(header, 28, 4)?));
-        // Only a compressed entry states the size that it expands to.
-        let is_plain = number(header, 56, 8) == Some(0);
         globals = globals.max(match str::from_utf8(payload) {
             _ if payload.starts_with(ELF) => cubin(payload)?.0,
-            Ok(text) if is_ptx && is_plain && text.contains(".version") => Globals::of_ptx(text),
+            Ok(text) if is_ptx && is_plain(header) && text.contains(".version") => {
+                Globals::of_ptx(text)
+            }
             // Nothing is known of compressed code, or of the compiler's intermediate form.
             _ => Globals::Mutable,
         });
-        entries = rest;
     }
     Some((globals, format!("code for {}", names.join(", "))))
 }

@@ -15,7 +15,6 @@ use crate::device::{Version, until_nul};
 use crate::error::{Error, Result, report};
 use crate::kernel::Module;
 use crate::raw::{Ownership, driver};
-use crate::track::Globals;
 
 const LOG_BYTES: usize = 16 << 10;
 
@@ -73,7 +72,7 @@ impl Module {
             unsafe {
                 driver!(cuModuleLoadDataEx(&mut raw, images[0].as_ptr(), 2, options, values))?
             };
-            Self::wrap(ctx, raw, images[0].globals, Ownership::owned())
+            Self::wrap(ctx, raw, &images, Ownership::owned())
         })
     }
 
@@ -101,15 +100,15 @@ impl Module {
         for image in images {
             checked.push(Image::new(image)?);
         }
-        let Some(globals) = checked.iter().map(|image| image.globals).max() else {
+        if checked.is_empty() {
             return Err(Error::invalid("there are no images to link"));
-        };
+        }
         with_log(ctx, &checked, |options, values| {
             let mut linker = ptr::null_mut();
             // SAFETY: there are two options, which outlive the linker; it is destroyed once.
             unsafe {
                 driver!(cuLinkCreate(2, options, values, &mut linker))?;
-                let module = Self::link_with(ctx, linker, &checked, globals);
+                let module = Self::link_with(ctx, linker, &checked);
                 report(driver!(cuLinkDestroy(linker)));
                 module
             }
@@ -119,12 +118,7 @@ impl Module {
     /// # Safety
     ///
     /// `linker` must be live, and `ctx` current.
-    unsafe fn link_with(
-        ctx: &Context,
-        linker: CUlinkState,
-        images: &[Image],
-        globals: Globals,
-    ) -> Result<Self> {
+    unsafe fn link_with(ctx: &Context, linker: CUlinkState, images: &[Image]) -> Result<Self> {
         let (mut linked, mut raw) = (ptr::null_mut(), ptr::null_mut());
         for image in images {
             let (kind, len) = match image.format {
@@ -152,6 +146,6 @@ impl Module {
             driver!(cuLinkComplete(linker, &mut linked, &mut 0))?;
             driver!(cuModuleLoadData(&mut raw, linked))?;
         }
-        Self::wrap(ctx, raw, globals, Ownership::owned())
+        Self::wrap(ctx, raw, images, Ownership::owned())
     }
 }

@@ -3,6 +3,7 @@
 
 mod image;
 mod load;
+mod parameters;
 mod variable;
 
 use std::fmt;
@@ -10,6 +11,8 @@ use std::sync::Arc;
 
 use cuda_sys::driver::CUmodule;
 
+use self::image::Image;
+pub(super) use self::parameters::Parameters;
 pub use self::variable::Variable;
 use crate::context::Context;
 use crate::error::{Error, Result, close, report};
@@ -28,20 +31,23 @@ struct ModuleState {
     raw: Handle<CUmodule>,
     tracker: Tracker,
     globals: Globals,
+    parameters: Option<Parameters>,
     ownership: Ownership,
     ctx: Context,
 }
 
 impl Module {
+    /// `images` are what it was made from. An adopted module has none.
     #[track_caller]
-    fn wrap(ctx: &Context, raw: CUmodule, globals: Globals, ownership: Ownership) -> Result<Self> {
+    fn wrap(ctx: &Context, raw: CUmodule, images: &[Image], ownership: Ownership) -> Result<Self> {
         if raw.is_null() {
             return Err(Error::invalid("the module handle is null"));
         }
         Ok(Self(share(ModuleState {
             raw: Handle(raw),
             tracker: Tracker::new(1),
-            globals,
+            globals: images.iter().map(|image| image.globals).max().unwrap_or(Globals::Mutable),
+            parameters: parameters::for_old_driver(images),
             ownership,
             ctx: ctx.clone(),
         })))
@@ -55,6 +61,11 @@ impl Module {
     #[inline]
     pub(crate) fn globals(&self) -> Globals {
         self.0.globals
+    }
+
+    /// Returns its kernels' parameters as its images declare them, if the driver cannot tell them.
+    pub(super) fn parameters(&self) -> Option<&Parameters> {
+        self.0.parameters.as_ref()
     }
 
     /// What its variables are ordered under.
@@ -92,7 +103,7 @@ impl Module {
     /// `raw` must be a module of `ctx` that nobody else is running or will unload.
     #[track_caller]
     pub unsafe fn from_raw(ctx: &Context, raw: CUmodule) -> Result<Self> {
-        Self::wrap(ctx, raw, Globals::Mutable, Ownership::owned())
+        Self::wrap(ctx, raw, &[], Ownership::owned())
     }
 
     /// Uses a module that something else owns, and drops `owner` after the last kernel has run.
@@ -107,7 +118,7 @@ impl Module {
         raw: CUmodule,
         owner: impl Send + Sync + 'static,
     ) -> Result<Self> {
-        Self::wrap(ctx, raw, Globals::Mutable, Ownership::borrowed(owner))
+        Self::wrap(ctx, raw, &[], Ownership::borrowed(owner))
     }
 }
 

@@ -89,6 +89,9 @@ impl Launch {
                 }
             }
         }
+        if let Some(text) = blocks.iter_mut().find_map(|block| block.common.site.take_unwritten()) {
+            device.report(FindingKind::Uninitialized, text);
+        }
         Ok(())
     }
 }
@@ -104,7 +107,13 @@ impl<'p> Block<'p> {
         let common = Common {
             shared: Shared::new(shared_bytes, program.reach(kernel).reserved_shared, threads),
             origins: Origins::default(),
-            site: Site { program, block: [0; 3], block_size: shape.block, reported: Vec::new() },
+            site: Site {
+                program,
+                block: [0; 3],
+                block_size: shape.block,
+                reported: Vec::new(),
+                unwritten: None,
+            },
             params: launch.params.clone(),
             early: false,
         };

@@ -13,9 +13,17 @@ pub(super) struct Site<'a> {
     pub(super) block_size: [u32; 3],
     /// Each kind is reported once for each launch.
     pub(super) reported: Vec<FindingKind>,
+    /// The report of an unwritten read, which is held back until the launch has ended.
+    pub(super) unwritten: Option<String>,
 }
 
 impl Site<'_> {
+    /// Returns the report of an unwritten read, unless a missing barrier or wait explains it.
+    pub(super) fn take_unwritten(&mut self) -> Option<String> {
+        let causes = [FindingKind::Race, FindingKind::EarlyRead];
+        self.unwritten.take().filter(|_| !causes.iter().any(|kind| self.reported.contains(kind)))
+    }
+
     /// One access, as two lines.
     fn access(&self, pc: usize, thread: usize, action: &str) -> String {
         let ([x, y, z], [width, height, _]) =
@@ -73,14 +81,17 @@ impl Lanes<'_, '_> {
 
     #[cold]
     pub(super) fn report_unwritten(&mut self, origin: Origin, lane: usize, address: u64) {
-        self.report(FindingKind::Uninitialized, |lanes| {
-            let read =
-                format!("reads byte {} of shared memory, which nothing has written", origin.offset);
-            let write =
-                format!("stores a value that depends on it at {}", lanes.device.describe(address));
+        if self.site.unwritten.is_some() {
+            return;
+        }
+        let read =
+            format!("reads byte {} of shared memory, which nothing has written", origin.offset);
+        let write =
+            format!("stores a value that depends on it at {}", self.device.describe(address));
+        self.site.unwritten = Some(
             "computes a result from unwritten shared memory".to_owned()
-                + &lanes.site.access(origin.pc as usize, origin.thread.into(), &read)
-                + &lanes.site.access(lanes.pc, lanes.thread(lane), &write)
-        });
+                + &self.site.access(origin.pc as usize, origin.thread.into(), &read)
+                + &self.site.access(self.pc, self.thread(lane), &write),
+        );
     }
 }

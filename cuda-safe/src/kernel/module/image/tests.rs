@@ -51,3 +51,20 @@ fn a_fatbins_variables_are_judged_over_all_its_entries() {
         assert_eq!(Image::new(&nvcc(source, &flags)).unwrap().globals, expected, "{flags}");
     }
 }
+
+#[test]
+fn the_sizes_of_parameters_are_read_from_each_format() {
+    let source = r#"template <int N> struct Bytes { char all[N]; };
+        extern "C" __global__ void none() {}
+        extern "C" __global__ void mixed(bool, float *, short, Bytes<24>, double) {}
+        extern "C" __global__ void large(int, Bytes<20000>, int *) {}"#;
+    let expected = [("large", &[4, 20000, 8][..]), ("mixed", &[1, 8, 2, 24, 8]), ("none", &[])];
+    let expected = expected.map(|(name, sizes)| (name.into(), sizes.into())).into();
+    let read = |flags: &str| super::super::parameters::of_image(&nvcc(source, flags));
+    for flags in
+        ["-ptx -G", "-cubin -arch=sm_80", "-cubin -arch=sm_90", "-fatbin -Xfatbin -compress=false"]
+    {
+        assert_eq!(read(flags), expected, "{flags}");
+    }
+    assert!(read("-fatbin -Xfatbin -compress-all").is_empty());
+}
