@@ -93,7 +93,9 @@ fn run() -> Result<()> {
         .map(|bin| toolkit.root().join(bin))
         .into_iter()
         .find(|bin| bin.is_dir());
-    let shared_dir = dlls.filter(|_| cfg!(windows)).unwrap_or(toolkit.lib_dir().into());
+    let shared_dir = dlls
+        .filter(|_| env::var_os("CARGO_CFG_WINDOWS").is_some())
+        .unwrap_or(toolkit.lib_dir().into());
     println!("cargo::rustc-env=CUDA_SYS_SHARED_DIR={}", shared_dir.display());
     println!("cargo::rustc-env=CUDA_SYS_INCLUDE_DIR={}", toolkit.include_dir().display());
     println!("cargo::rustc-env=CUDA_SYS_CUPTI_DLL={}", cupti_dll(&toolkit, &shared_dir));

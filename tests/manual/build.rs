@@ -1,15 +1,16 @@
 //! Gathers the manual's Rust, and adds what each block needs to run with no GPU.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::{env, fs};
 
 const INSTALL: &str = "cuda_sim::install_if_no_gpu();";
 const MAIN: &str = "fn main() -> Result<()> {";
 
 fn main() -> std::io::Result<()> {
-    println!("cargo::rerun-if-changed=../../README.md\ncargo::rerun-if-changed=../../docs");
-    let mut pages = vec![PathBuf::from("../../README.md")];
-    pages.extend(fs::read_dir("../../docs")?.flatten().map(|entry| entry.path()));
+    println!("cargo::rerun-if-changed=../../docs");
+    // The guide and the README are whole crates, which the tests of building follow step by step.
+    let mut pages = Vec::from_iter(fs::read_dir("../../docs")?.flatten().map(|entry| entry.path()));
+    pages.retain(|page| !page.ends_with("guide.md"));
     let mut all = String::new();
     for page in pages.iter().filter(|page| page.extension().is_some_and(|kind| kind == "md")) {
         let text = fs::read_to_string(page)?;

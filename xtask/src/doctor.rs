@@ -51,6 +51,12 @@ pub(crate) fn report() -> bool {
         });
     }
 
+    let architectures = match search.architectures() {
+        Some((name, list)) => format!("{list} ({name})"),
+        None => "each major one that nvcc offers; set CUDAARCHS to build fewer".into(),
+    };
+    println!("{:15}{architectures}", "architectures");
+
     let driver = gpu::probe();
     match &driver {
         Ok(driver) => check_driver(&mut report, driver, toolkit.as_ref()),

@@ -31,7 +31,9 @@ fn bench_refuses_to_run_without_a_gpu() {
 fn after_setup_doctor_finds_that_nvcc_and_the_compiler_fit() {
     let (done, text) = xtask("setup", &[]);
     assert!(done && text.contains("libclang is "), "{text}");
-    let (_, text) = xtask("doctor", &[]);
+    let (_, text) =
+        xtask("doctor", &[("CUDAARCHS", "".as_ref()), ("CUDA_COMPUTE_CAP", "86".as_ref())]);
+    assert!(text.contains("86 (CUDA_COMPUTE_CAP)"), "{text}");
     assert!(text.contains("compiles a kernel with that compiler"), "{text}");
 }
 
@@ -58,4 +60,11 @@ fn doctor_explains_a_driver_or_a_gpu_that_is_too_old_for_the_toolkit() {
         "K, sm_33; this toolkit starts",
     ];
     assert!(!output.status.success() && parts.iter().all(|part| said.contains(part)), "{said}");
+
+    let mut setup = Command::new(env!("CARGO_BIN_EXE_xtask"));
+    setup.arg("setup").env_clear().env("LD_LIBRARY_PATH", folder.path()).env("HOME", folder.path());
+    let output = setup.output().unwrap();
+    let said = String::from_utf8(output.stderr).unwrap();
+    // It succeeds without a download only if a toolkit is installed for the whole system.
+    assert!(output.status.success() || said.contains("driver runs only CUDA 11.8"), "{said}");
 }

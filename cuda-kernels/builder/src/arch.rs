@@ -1,5 +1,8 @@
 //! Which architectures to compile for.
 
+/// Jetson's chips. Each runs only machine code that was made for it, and not that of its major version.
+const TEGRA: [u32; 3] = [87, 101, 110];
+
 /// One architecture, and the forms to embed for it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Arch {
@@ -43,11 +46,13 @@ impl Arch {
 /// Reads `CUDAARCHS` against the output of `nvcc --list-gpu-code`. The oldest comes first, and
 /// those before `oldest` are left out.
 ///
-/// `native` lists this machine's GPUs, and is called only if they are asked for.
+/// `native` lists this machine's GPUs, and is called only if they are asked for. The default has
+/// PTX for the oldest too, which any GPU can run, and code for Jetson if the target `is_arm`.
 pub(crate) fn choose(
     wanted: &str,
     listing: &str,
     oldest: u32,
+    is_arm: bool,
     native: impl Fn() -> Result<String, String>,
 ) -> Result<Vec<Arch>, String> {
     if wanted.len() > 1024 {
@@ -90,7 +95,10 @@ pub(crate) fn choose(
         }
     }
     if chosen.is_empty() {
-        chosen = newest_with_ptx(&majors);
+        let mut numbers = offered.clone();
+        numbers.retain(|n| majors.contains(n) || (is_arm && *n >= oldest && TEGRA.contains(n)));
+        chosen = newest_with_ptx(&numbers);
+        chosen.iter_mut().take(1).for_each(|first| first.ptx = true);
     }
     chosen.retain(|arch| arch.number >= oldest);
     if chosen.is_empty() {
@@ -127,19 +135,28 @@ fn parse(word: &str) -> Option<Arch> {
 #[cfg(test)]
 mod tests {
     fn codes(wanted: &str) -> Result<String, String> {
-        codes_from(0, wanted)
+        codes_from(0, false, wanted)
     }
 
-    fn codes_from(oldest: u32, wanted: &str) -> Result<String, String> {
-        let listing = "sm_75\nsm_80\nsm_86\nsm_90\nsm_100\nsm_121\nsm_120\n";
-        let chosen = super::choose(wanted, listing, oldest, || Ok("90,80\n".into()))?;
+    fn codes_from(oldest: u32, is_arm: bool, wanted: &str) -> Result<String, String> {
+        let listing = "sm_75\nsm_80\nsm_86\nsm_87\nsm_90\nsm_100\nsm_121\nsm_120\n";
+        let chosen = super::choose(wanted, listing, oldest, is_arm, || Ok("90,80\n".into()))?;
         let flags: Vec<String> = chosen.iter().flat_map(super::Arch::flags).collect();
         Ok(flags.iter().map(|flag| flag.rsplit('=').next().unwrap()).collect::<Vec<_>>().join(" "))
     }
 
     #[test]
-    fn the_default_is_each_major_architecture_and_ptx_for_the_newest() {
-        assert_eq!(codes("").unwrap(), "sm_75 sm_80 sm_90 sm_100 sm_120 compute_120");
+    fn the_default_is_each_major_architecture_and_ptx_for_the_oldest_and_the_newest() {
+        assert_eq!(codes("").unwrap(), "sm_75 compute_75 sm_80 sm_90 sm_100 sm_120 compute_120");
+    }
+
+    #[test]
+    fn on_arm_the_default_has_jetson_too() {
+        assert_eq!(
+            codes_from(80, true, "").unwrap(),
+            "sm_80 compute_80 sm_87 sm_90 sm_100 sm_120 compute_120"
+        );
+        assert!(!codes_from(90, true, "").unwrap().contains("87"));
     }
 
     #[test]
@@ -153,9 +170,12 @@ mod tests {
 
     #[test]
     fn those_that_are_too_old_for_the_kernels_are_left_out() {
-        assert_eq!(codes_from(86, "").unwrap(), "sm_86 sm_90 sm_100 sm_120 compute_120");
-        assert_eq!(codes_from(86, "80;90-real").unwrap(), "sm_90");
-        assert!(codes_from(86, "80").unwrap_err().contains("need sm_86 or newer"));
+        assert_eq!(
+            codes_from(86, false, "").unwrap(),
+            "sm_86 compute_86 sm_90 sm_100 sm_120 compute_120"
+        );
+        assert_eq!(codes_from(86, false, "80;90-real").unwrap(), "sm_90");
+        assert!(codes_from(86, false, "80").unwrap_err().contains("need sm_86 or newer"));
     }
 
     /// `CUDA_TESTS_FUZZ_SECONDS` makes it go on for that long.
@@ -176,7 +196,7 @@ mod tests {
             for code in outcome.iter().flat_map(|codes| codes.split(' ')) {
                 let number = code.rsplit('_').next().unwrap().trim_end_matches(['a', 'f']);
                 assert!(
-                    ["75", "80", "86", "90", "100", "120", "121"].contains(&number),
+                    ["75", "80", "86", "87", "90", "100", "120", "121"].contains(&number),
                     "{wanted:?}"
                 );
             }
@@ -188,7 +208,7 @@ mod tests {
     #[test]
     fn anything_else_lists_what_nvcc_offers() {
         for wanted in ["52", "hopper", "90-fast", "9é", "-"] {
-            assert!(codes(wanted).unwrap_err().ends_with("75, 80, 86, 90, 100, 120, 121"));
+            assert!(codes(wanted).unwrap_err().ends_with("75, 80, 86, 87, 90, 100, 120, 121"));
         }
     }
 }

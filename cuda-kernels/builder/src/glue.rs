@@ -41,7 +41,8 @@ pub(crate) fn compile(
     let compiler = build.cpp(true).debug(false).warnings(false).opt_level(1).try_get_compiler()?;
     let (object, mut command) = (source.with_extension("o"), compiler.to_command());
     if compiler.is_like_msvc() {
-        command.arg(format!("-Fo{}", object.display()));
+        // With the usual `-EHsc`, what an `extern "C"` function throws would not be caught.
+        command.arg("-EHsc-").arg(format!("-Fo{}", object.display()));
     } else {
         // This must follow `CXXFLAGS`. With their `-flto`, Rust's linker could not read the object.
         command.args(["-fno-lto", "-o"]).arg(&object);

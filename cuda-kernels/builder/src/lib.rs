@@ -21,14 +21,16 @@
 //!
 //! # Architectures
 //!
-//! By default there is machine code for each major architecture that nvcc offers, and PTX for the
-//! newest, so no GPU is needed or asked. `CUDAARCHS` overrides that, in CMake's syntax: `80;90`
+//! By default there is machine code for each major architecture that nvcc offers, and on Arm for
+//! Jetson's chips too. There is PTX for the oldest and the newest, so any GPU has something to run, and
+//! none is needed for the build. `CUDAARCHS` overrides that, in CMake's syntax: `80;90`
 //! gives machine code and PTX for each, `90-real` and `90-virtual` give just one of the two, and
 //! `all`, `all-major` and `native` are understood.
 
 mod arch;
 mod cache;
 mod check;
+mod coff;
 mod comments;
 mod emitted;
 mod generic;
@@ -65,8 +67,8 @@ type Result<T> = std::result::Result<T, Error>;
 
 /// A set of `.cu` files to compile.
 ///
-/// Its `compile` methods end the build script if they fail, and Cargo shows why. They set `NVCC`
-/// and `LIBCLANG_PATH` for the script's process, so call them while it has one thread.
+/// Its `compile` methods end the build script if they fail, and Cargo shows why. They set
+/// `LIBCLANG_PATH` for the script's process, so call them while it has one thread.
 #[derive(Clone, Debug, Default)]
 pub struct Build {
     files: Vec<PathBuf>,

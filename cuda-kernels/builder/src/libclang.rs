@@ -51,7 +51,10 @@ impl Libclang {
         let text = &without_integer_packs(text);
         let fixed = "-x c++ -undef -nostdinc -w -ferror-limit=0 -fno-access-control \
                      -fno-spell-checking -fno-builtin";
-        let arguments: Vec<&str> = fixed.split_whitespace().chain([standard(text)]).collect();
+        let target = crate::nvcc::foreign_target().map(|target| format!("--target={target}"));
+        let arguments = Vec::from_iter(
+            fixed.split_whitespace().chain([standard(text)]).chain(target.as_deref()),
+        );
         let (index, path) = (Index::new(&self.clang, false, false), "preprocessed.cpp");
         let mut parser = index.parser(path);
         parser.arguments(&arguments).skip_function_bodies(true).incomplete(true);

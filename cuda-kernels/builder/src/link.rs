@@ -42,7 +42,9 @@ impl Build {
         fs::write(nvcc.out_dir().join(format!("{name}.rs")), rust.generate()?)?;
 
         let renamed = in_parallel(units.len(), |index| {
-            (!units[index].device_only).then(|| symbols.rename(index)).transpose()
+            (!units[index].device_only)
+                .then(|| symbols.rename(index, &|| nvcc.objcopy()))
+                .transpose()
         });
         let mut objects: Vec<PathBuf> = renamed?.into_iter().flatten().collect();
         if self.relocatable {

@@ -18,8 +18,9 @@ use crate::emitted::text_of;
 const ENVIRONMENT: [&str; 5] =
     ["NVCC_CCBIN", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH", "CPLUS_INCLUDE_PATH"];
 
-/// The variables that name the architectures. The first that is set wins.
-const ARCHITECTURES: [&str; 2] = ["CUDAARCHS", "CUDA_COMPUTE_CAP"];
+/// CCCL needs MSVC's conforming preprocessor. By default MSVC also takes it that `extern "C"`
+/// functions never throw, and a wrapper must catch what they do throw.
+const FOR_MSVC: [&str; 2] = ["-Xcompiler=-Zc:preprocessor", "-Xcompiler=-EHsc-"];
 
 pub(crate) struct Nvcc {
     toolkit: Toolkit,
@@ -38,8 +39,16 @@ impl Nvcc {
             env::var_os("OUT_DIR").ok_or("OUT_DIR is not set: call this from build.rs")?;
         let search = Search::from_env();
         search.rerun_if_changed();
-        for variable in ARCHITECTURES.iter().chain(&ENVIRONMENT) {
+        search.rerun_if_architectures_change();
+        for variable in ENVIRONMENT.iter().chain(&["OBJCOPY"]) {
             println!("cargo::rerun-if-env-changed={variable}");
+        }
+        if env::var_os("CARGO_CFG_WINDOWS").is_some() != cfg!(windows) {
+            return Err(
+                "nvcc cannot compile for another operating system: build this crate on the \
+                        target's, or load the kernels at run time with `Module::from_image`"
+                    .into(),
+            );
         }
         let (toolkit, libclang) = (search.toolkit()?, search.libclang()?);
         // cc knows where to find MSVC even when it is not on `PATH`.
@@ -62,11 +71,10 @@ impl Nvcc {
                     .into(),
             )
         };
-        let is_set = |name| Some((name, env::var(name).ok().filter(|list| !list.is_empty())?));
-        let (name, wanted) =
-            ARCHITECTURES.into_iter().find_map(is_set).unwrap_or((ARCHITECTURES[0], String::new()));
-        let architectures = arch::choose(&wanted, &listing, oldest, native)
-            .map_err(|text| text.replace(ARCHITECTURES[0], name))?;
+        let (name, wanted) = search.architectures().unwrap_or(("CUDAARCHS", String::new()));
+        let is_arm = env::var("CARGO_CFG_TARGET_ARCH")? == "aarch64";
+        let architectures = arch::choose(&wanted, &listing, oldest, is_arm, native)
+            .map_err(|text| text.replace("CUDAARCHS", name))?;
 
         let mut build = cc::Build::new();
         let host = build.cpp(true).debug(false).warnings(false).opt_level(2).try_get_compiler()?;
@@ -139,8 +147,26 @@ impl Nvcc {
         for flag in self.host.args().iter().filter_map(|flag| for_host(&flag.to_string_lossy())) {
             command.arg("-Xcompiler").arg(flag);
         }
+        if self.host.is_like_msvc() {
+            command.args(FOR_MSVC);
+        }
+        // Left to itself, nvcc may take Jetson's headers for a server's, or this machine's for either.
+        let base = self.toolkit.include_dir().parent().filter(|_| foreign_target().is_some());
+        if let Some(base) =
+            base.filter(|base| base.parent().is_some_and(|all| all.ends_with("targets")))
+        {
+            command.arg("-target-dir").args(base.file_name());
+        }
         command.envs(self.host.get_envs()).args(&self.flags);
         command
+    }
+
+    /// Returns the objcopy that knows the target's objects, which the host compiler can name.
+    pub(crate) fn objcopy(&self) -> Result<PathBuf> {
+        if let Some(named) = env::var_os("OBJCOPY") {
+            return Ok(named.into());
+        }
+        Ok(run(self.host.to_command().arg("-print-prog-name=objcopy"))?.trim().into())
     }
 
     /// Returns text that differs whenever `command` could give another result from the same files.
@@ -214,6 +240,11 @@ impl Nvcc {
             Ok(())
         })
     }
+}
+
+/// Returns the target's triple in a cross build.
+pub(crate) fn foreign_target() -> Option<String> {
+    env::var("TARGET").ok().filter(|target| env::var("HOST").is_ok_and(|host| host != *target))
 }
 
 /// Returns a flag of the host compiler as `-Xcompiler` needs it, unless it must be left out.

@@ -198,9 +198,10 @@ impl Reader<'_> {
     /// Whether it comes from a header of the toolkit or the system, which many files may include.
     fn is_from_the_system(&self, entity: Entity<'_>) -> bool {
         let file = entity.get_location().map(|place| place.get_presumed_location().0);
-        let file = file.and_then(|file| fs::canonicalize(file).ok());
+        // Only the folder is resolved, since each header may be a link to another package.
+        let folder = file.and_then(|file| fs::canonicalize(PathBuf::from(file).parent()?).ok());
         entity.is_in_system_header()
-            || file.is_some_and(|file| file.starts_with(&self.toolkit_headers))
+            || folder.is_some_and(|folder| folder.starts_with(&self.toolkit_headers))
     }
 
     /// A `const` one may be folded into the code, and so is left out.

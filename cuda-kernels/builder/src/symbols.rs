@@ -8,18 +8,21 @@
 //! | an inline function or variable, or a template's instance | the files of one build |
 //! | data of the C++ library | the whole program, as before |
 //!
-//! A C name also stays as a weak alias, so that Rust can declare it by hand.
+//! A C name also stays as a weak alias, so that Rust can declare it by hand. On Windows it does not,
+//! because two aliases with one name would be an error there.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
-use object::{Object, ObjectComdat, ObjectSection, ObjectSymbol, SymbolKind};
+use object::{
+    BinaryFormat, ComdatKind, Object, ObjectComdat, ObjectSection, ObjectSymbol, SymbolKind,
+};
 
 use crate::ptx::VariableUse;
 use crate::signature::Unit;
-use crate::{Result, nvcc};
+use crate::{Result, coff, nvcc};
 
 /// The runtime's functions that launch a kernel. The glue notes their failures.
 const LAUNCHES: [&str; 4] = [
@@ -49,12 +52,22 @@ pub(crate) struct Symbols<'a> {
     /// The first file that has each name among its own.
     owners: BTreeMap<String, usize>,
     merged: BTreeSet<String>,
-    /// Windows has no objcopy.
-    renames: bool,
 }
 
 fn is_mangled(name: &str) -> bool {
     name.starts_with("_Z") || name.starts_with('?')
+}
+
+/// Returns the names that the linker merges with those of other objects, as it does inline functions.
+fn mergeable<'a>(file: &object::File<'a>) -> BTreeSet<&'a str> {
+    // Static data of inline functions is "unique", which is merged as weak data is.
+    let is_unique = |flags| matches!(flags, object::SymbolFlags::Elf { st_info, .. } if st_info.st_bind() == object::elf::STB_GNU_UNIQUE);
+    let weak = file.symbols().filter(|symbol| symbol.is_weak() || is_unique(symbol.flags()));
+    // MSVC marks the section, and not the symbol.
+    let groups = file.comdats().filter(|group| {
+        file.format() == BinaryFormat::Coff && group.kind() != ComdatKind::NoDuplicates
+    });
+    weak.map(|symbol| symbol.name()).chain(groups.map(|group| group.name())).flatten().collect()
 }
 
 /// Returns the functions with C names that an object defines, other than `main`.
@@ -62,16 +75,17 @@ pub(crate) fn c_functions(object: &Path) -> Result<BTreeSet<String>> {
     let bytes = fs::read(object)?;
     let file = object::File::parse(&*bytes)?;
     let defined = file.symbols().filter(|symbol| symbol.is_global() && symbol.is_definition());
-    let functions = defined.filter(|symbol| symbol.kind() == SymbolKind::Text && !symbol.is_weak());
-    let names = functions.filter_map(|symbol| symbol.name().ok());
-    Ok(names.filter(|name| !is_mangled(name) && *name != "main").map(String::from).collect())
+    let functions = defined.filter(|symbol| symbol.kind() == SymbolKind::Text);
+    let (names, mergeable) = (functions.filter_map(|symbol| symbol.name().ok()), mergeable(&file));
+    let is_wanted = |name: &&str| !is_mangled(name) && *name != "main" && !mergeable.contains(name);
+    Ok(names.filter(is_wanted).map(String::from).collect())
 }
 
 /// Whether this is a variable, a vtable or the like in the namespace of the C++ library.
 fn is_of_the_cpp_library(name: &str) -> bool {
     let prefixes = ["_Z", "GV", "TV", "TI", "TS", "Z", "N", "K"];
     let rest = prefixes.iter().fold(name, |rest, prefix| rest.strip_prefix(prefix).unwrap_or(rest));
-    name.starts_with("DW.ref.")
+    ["DW.ref.", "@std@@", "?_OptionsStorage@"].iter().any(|part| name.contains(part))
         || is_mangled(name) && (rest.starts_with('S') || rest.starts_with("9__gnu_cxx"))
 }
 
@@ -82,21 +96,19 @@ fn read(unit: &Unit) -> Result<Table> {
     }
     let bytes = fs::read(&unit.code)?;
     let file = object::File::parse(&*bytes)?;
-    let mut globals = BTreeSet::new();
+    let (mut globals, mergeable) = (BTreeSet::new(), mergeable(&file));
     for symbol in file.symbols().filter(ObjectSymbol::is_global) {
         let (name, is_function) = (symbol.name()?, symbol.kind() == SymbolKind::Text);
         globals.insert(name);
         let is_kernel = name.contains("device_stub_")
             || unit.symbols.get(unit.index(name)).is_some_and(|s| s.device_name == name);
-        // Static data of inline functions is "unique", which is merged as weak data is.
-        let is_unique = matches!(symbol.flags(), object::SymbolFlags::Elf { st_info, .. } if st_info.st_bind() == object::elf::STB_GNU_UNIQUE);
         if name.starts_with(&unit.name) || name.starts_with("__fatbinwrap") {
             // These are unique already, and the glue or the device link refers to them.
         } else if symbol.is_undefined() {
             table.wanted.insert(name.into());
         } else if is_kernel {
             table.own.insert(name.into());
-        } else if symbol.is_weak() || is_unique {
+        } else if mergeable.contains(name) {
             // A weak C function is there to be replaced from outside.
             if if is_function { is_mangled(name) } else { !is_of_the_cpp_library(name) } {
                 table.merged.insert(name.into());
@@ -129,17 +141,16 @@ impl<'a> Symbols<'a> {
             owners.extend(table.own.iter().map(|name| (name.clone(), index)));
         }
         let merged = tables.iter().flat_map(|table| &table.merged).cloned().collect();
-        let renames = env::var("CARGO_CFG_TARGET_OS")? != "windows";
-        Ok(Self { library, units, tables, owners, merged, renames })
+        Ok(Self { library, units, tables, owners, merged })
     }
 
     /// Returns the name under which the glue finds one of a file's C functions.
     pub(crate) fn name_of_function(&self, unit: &Unit, name: &str) -> String {
-        match self.renames {
-            // Demanglers understand what follows a dot.
-            true if is_mangled(name) => format!("{name}.{}", unit.name),
-            true => format!("{}_own_{name}", unit.name),
-            false => name.into(),
+        // Demanglers understand what follows a dot.
+        if is_mangled(name) {
+            format!("{name}.{}", unit.name)
+        } else {
+            format!("{}_own_{name}", unit.name)
         }
     }
 
@@ -150,7 +161,7 @@ impl<'a> Symbols<'a> {
     }
 
     fn launch_function(&self, name: &str) -> Option<String> {
-        let launches = self.renames && LAUNCHES.contains(&name.trim_end_matches("_ptsz"));
+        let launches = LAUNCHES.contains(&name.trim_end_matches("_ptsz"));
         launches.then(|| format!("{}_{name}", self.library))
     }
 
@@ -182,18 +193,23 @@ impl<'a> Symbols<'a> {
     }
 
     /// Returns a copy of one file's object with its symbols renamed.
-    pub(crate) fn rename(&self, index: usize) -> Result<PathBuf> {
+    pub(crate) fn rename(
+        &self,
+        index: usize,
+        objcopy: &dyn Fn() -> Result<PathBuf>,
+    ) -> Result<PathBuf> {
         let (unit, Table { own, merged, wanted, aliases }) =
             (&self.units[index], &self.tables[index]);
         // An archive knows its members by their file names.
         let object = unit.code.with_file_name(format!("{}.o", unit.name));
-        if !self.renames {
-            fs::copy(&unit.code, &object)?;
+        let bytes = fs::read(&unit.code)?;
+        if object::File::parse(&*bytes)?.format() == BinaryFormat::Coff {
+            fs::write(&object, coff::rename(&bytes, |name| self.new_name(index, name))?)?;
             return Ok(object);
         }
         let line = |name: &String| Some(format!("{name} {}\n", self.new_name(index, name)?));
         let list: String = own.iter().chain(merged).chain(wanted).filter_map(line).collect();
-        let mut objcopy = Command::new(env::var_os("OBJCOPY").unwrap_or("objcopy".into()));
+        let mut objcopy = Command::new(objcopy()?);
         if !list.is_empty() {
             let file = object.with_extension("renames");
             fs::write(&file, list)?;
@@ -203,3 +219,6 @@ impl<'a> Symbols<'a> {
         Ok(object)
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -18,6 +18,9 @@ pub(crate) struct Download {
     notice: &'static str,
 }
 
+/// The major version of [`TOOLKIT`], which a driver must reach to run it.
+pub(crate) const TOOLKIT_MAJOR: u32 = 13;
+
 pub(crate) const TOOLKIT: Download = Download {
     what: "CUDA toolkit",
     inner: "nvidia/cu13",

@@ -6,12 +6,14 @@
 //! # Ok::<(), cuda_sys_toolkit::Error>(())
 //! ```
 
+mod driver;
 mod error;
 mod fetch;
 mod host_compiler;
 mod libclang;
 mod package;
 mod search;
+mod target;
 mod toolkit;
 
 pub use error::Error;

@@ -1,8 +1,8 @@
 //! NVIDIA's optional libraries, which installers ship apart from the rest of the toolkit.
 
-use std::env::consts::ARCH;
 use std::path::{Path, PathBuf};
 
+use crate::target::Target;
 use crate::{Error, Version};
 
 /// An optional library, such as cuBLAS, and the names that installers give it.
@@ -65,8 +65,9 @@ impl Package {
     ///
     /// If none has them. The error lists the prefixes, and names the package to install.
     pub fn include_dir(self, prefixes: &[PathBuf], toolkit: Version) -> Result<PathBuf, Error> {
-        let multiarch = format!("include/{ARCH}-linux-gnu");
-        let bases = prefixes.iter().flat_map(|prefix| crate::toolkit::bases(prefix));
+        let target = Target::from_env();
+        let multiarch = format!("include/{}-linux-gnu", target.arch);
+        let bases = prefixes.iter().flat_map(|prefix| target.bases(prefix));
         let mut folders = bases.flat_map(|base| [base.join("include"), base.join(&multiarch)]);
         folders.find(|folder| folder.join(self.header).is_file()).ok_or_else(|| {
             Error::new(

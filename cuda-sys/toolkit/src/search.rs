@@ -9,8 +9,9 @@ use std::sync::OnceLock;
 use std::{fmt, fs};
 
 use crate::fetch::{self, Download};
+use crate::target::Target;
 use crate::toolkit::without_links;
-use crate::{Error, HostCompiler, Libclang, Package, Toolkit};
+use crate::{Error, HostCompiler, Libclang, Package, Toolkit, Version, driver};
 
 /// A change to any of these can change what is found. `PATH` can too, but editors and
 /// terminals disagree about it, and each would rebuild after the other.
@@ -21,33 +22,46 @@ const WATCHED: [&str; 5] =
 const FOLDER_VARIABLES: [&str; 4] = ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_TOOLKIT_PATH"];
 const NVCC_VARIABLES: [&str; 2] = ["NVCC", "CUDACXX"];
 
+/// The variables that name the architectures to compile for. The first that is set wins.
+const ARCHITECTURE_VARIABLES: [&str; 2] = ["CUDAARCHS", "CUDA_COMPUTE_CAP"];
+
+/// The value of `CUDA_SYS_FETCH` that downloads a toolkit even if this machine's driver cannot run it.
+const FETCH_ANYWAY: &str = "anyway";
+
 const FETCH_REMEDY: &str = "set CUDA_SYS_FETCH=1 and build again, which downloads it with pip";
 
 /// The paths that one step of the search yields, or why it yields none.
 type Candidates = Result<Vec<PathBuf>, String>;
+type Open<'a, T> = &'a dyn Fn(&Path, &'static str) -> Result<T, String>;
 type Step<'a> = (&'static str, &'a dyn Fn() -> Candidates);
 
 /// A search for build tools, steered by environment variables.
 pub struct Search {
     variables: HashMap<OsString, OsString>,
     system_root: PathBuf,
+    target: Target,
+    driver: fn() -> Option<Version>,
     fetch: bool,
     /// The folders that Python imports from. Asking it takes a tenth of a second.
     python_path: OnceLock<Candidates>,
 }
 
 impl Search {
-    /// Reads this process's environment. Fetching is allowed if `CUDA_SYS_FETCH` is `1`.
+    /// Reads this process's environment. Fetching is allowed if `CUDA_SYS_FETCH` is `1` or `anyway`.
     pub fn from_env() -> Self {
         let mut search = Self {
             variables: env::vars_os().collect(),
             system_root: "/".into(),
+            target: Target::from_env(),
+            driver: driver::version,
             fetch: false,
             python_path: OnceLock::new(),
         };
         // Windows spells it `Path`.
         search.variables.extend(env::var_os("PATH").map(|path| ("PATH".into(), path)));
-        search.fetch = search.variable("CUDA_SYS_FETCH").is_some_and(|value| value == "1");
+        search.fetch = search
+            .variable("CUDA_SYS_FETCH")
+            .is_some_and(|value| value == "1" || value == FETCH_ANYWAY);
         search
     }
 
@@ -66,20 +80,29 @@ impl Search {
     }
 
     /// Finds the toolkit: `CUDA_HOME`, `CUDA_PATH`, `CUDA_ROOT`, `CUDA_TOOLKIT_PATH`, `NVCC`,
-    /// `CUDACXX`, nvcc on `PATH`, the system's folders, the conda prefix, Python's NVIDIA wheels, the cache folder; and then a download, if allowed.
+    /// `CUDACXX`, nvcc on `PATH`, the system's folders, the conda prefix, Python's NVIDIA wheels, the
+    /// cache folder; and then a download, if allowed. In a build script it is the target's toolkit.
     ///
-    /// A variable that names a wrong folder is an error, and ends the search.
+    /// # Errors
+    ///
+    /// It fails if there is none, or if a variable names a wrong folder. It refuses to download a
+    /// toolkit that this machine's driver cannot run, unless `CUDA_SYS_FETCH` is `anyway`.
     pub fn toolkit(&self) -> Result<Toolkit, Error> {
+        let open = &|root: &Path, origin| Toolkit::open(root, origin, &self.target);
+        let cross_remedy = self.target.is_foreign().then(|| self.target.remedy());
         let folders = FOLDER_VARIABLES.map(|name| Some((name, self.named_folder(name)?)));
         let compilers = NVCC_VARIABLES.map(|name| Some((name, self.named_nvcc(name)?)));
         let mut refused = Vec::new();
         if let Some((name, roots)) = folders.into_iter().chain(compilers).flatten().next() {
-            let found = first_usable(&[(name, &|| roots.clone())], Toolkit::open, &mut refused);
+            let found = first_usable(&[(name, &|| roots.clone())], open, &mut refused);
             return found.ok_or_else(|| {
                 Error::new(
                     format!("{name} does not name a usable CUDA toolkit."),
                     refused,
-                    format!("correct {name}, or unset it and {FETCH_REMEDY}"),
+                    cross_remedy.map_or(
+                        format!("correct {name}, or unset it and {FETCH_REMEDY}"),
+                        Into::into,
+                    ),
                 )
             });
         }
@@ -95,10 +118,30 @@ impl Search {
             ("Python's wheels", &|| self.in_python(fetch::TOOLKIT.inner)),
             ("cache folder", &|| self.in_cache(&fetch::TOOLKIT)),
         ];
-        if let Some(toolkit) = first_usable(&steps, Toolkit::open, &mut refused) {
+        if let Some(toolkit) = first_usable(&steps, open, &mut refused) {
             return Ok(toolkit);
         }
-        self.download(&fetch::TOOLKIT, Toolkit::open, refused)
+        if let Some(remedy) = cross_remedy {
+            return Err(Error::new("Found no CUDA toolkit for the target.", refused, remedy));
+        }
+        let anyway = self.variable("CUDA_SYS_FETCH").is_some_and(|value| value == FETCH_ANYWAY);
+        match (self.driver)().filter(|driver| driver.major() < fetch::TOOLKIT_MAJOR && !anyway) {
+            Some(driver) => Err(too_old(driver, refused)),
+            None => self.download(&fetch::TOOLKIT, open, refused),
+        }
+    }
+
+    /// Returns the variable that names the architectures to compile for, and its value, if one is set.
+    pub fn architectures(&self) -> Option<(&'static str, String)> {
+        let read = |name| Some((name, self.variable(name)?.to_string_lossy().into_owned()));
+        ARCHITECTURE_VARIABLES.into_iter().find_map(read)
+    }
+
+    /// Tells Cargo to rerun the calling build script when other architectures are asked for.
+    pub fn rerun_if_architectures_change(&self) {
+        ARCHITECTURE_VARIABLES
+            .iter()
+            .for_each(|name| println!("cargo::rerun-if-env-changed={name}"));
     }
 
     /// Finds a libclang that loads: `LIBCLANG_PATH`, the system's folders, the conda prefix,
@@ -121,10 +164,10 @@ impl Search {
             ("Python's wheels", &|| self.in_python(fetch::LIBCLANG.inner)),
             ("cache folder", &|| self.in_cache(&fetch::LIBCLANG)),
         ];
-        if let Some(libclang) = first_usable(&steps, Libclang::open, &mut refused) {
+        if let Some(libclang) = first_usable(&steps, &Libclang::open, &mut refused) {
             return Ok(libclang);
         }
-        self.download(&fetch::LIBCLANG, Libclang::open, refused)
+        self.download(&fetch::LIBCLANG, &Libclang::open, refused)
     }
 
     /// Lists the folders that an optional library may be installed in, whether or not they exist:
@@ -152,7 +195,7 @@ impl Search {
     fn download<T>(
         &self,
         download: &Download,
-        open: fn(&Path, &'static str) -> Result<T, String>,
+        open: Open<'_, T>,
         refused: Vec<String>,
     ) -> Result<T, Error> {
         let what = download.what;
@@ -282,6 +325,26 @@ impl fmt::Debug for Search {
     }
 }
 
+fn too_old(driver: Version, refused: Vec<String>) -> Error {
+    let problem = format!(
+        "Found no usable CUDA toolkit. The download is CUDA {}, and this machine's driver runs only \
+         CUDA {driver}.",
+        fetch::TOOLKIT_MAJOR
+    );
+    let other_toolkit = match driver.major() {
+        12 => {
+            "; or install CUDA 12.4 or a later 12, as with `conda install -c conda-forge \
+               cuda-toolkit=12.4`, and set CUDA_HOME to it"
+        }
+        _ => "",
+    };
+    let remedy = format!(
+        "update the driver to R580 or later{other_toolkit}; or, to build for another machine or for \
+         the simulator, set CUDA_SYS_FETCH={FETCH_ANYWAY}"
+    );
+    Error::new(problem, refused, remedy)
+}
+
 fn is_nvcc(file: &Path) -> bool {
     file.file_stem().is_some_and(|stem| stem == "nvcc")
 }
@@ -297,11 +360,7 @@ fn roots_of(compilers: impl IntoIterator<Item = PathBuf>) -> Candidates {
     Ok(roots)
 }
 
-fn first_usable<T>(
-    steps: &[Step<'_>],
-    open: fn(&Path, &'static str) -> Result<T, String>,
-    refused: &mut Vec<String>,
-) -> Option<T> {
+fn first_usable<T>(steps: &[Step<'_>], open: Open<'_, T>, refused: &mut Vec<String>) -> Option<T> {
     for (origin, candidates) in steps {
         let paths = candidates().unwrap_or_else(|why| {
             refused.push(format!("{origin}: {why}"));

@@ -1,11 +1,12 @@
 //! Recognises a toolkit in a folder, whichever way it was installed.
 
-use std::env::consts::{ARCH, EXE_SUFFIX};
+use std::env::consts::EXE_SUFFIX;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, iter};
 
+use crate::target::Target;
+
 const OLDEST: Version = Version(12040);
-const CUDART_STATIC: [&str; 2] = ["libcudart_static.a", "cudart_static.lib"];
 
 /// Installers that split the toolkit put these in four different packages.
 const HEADERS: [&str; 4] = ["cuda.h", "cuda_runtime.h", "cudaProfiler.h", "crt/host_config.h"];
@@ -55,18 +56,13 @@ pub struct Toolkit {
 
 impl Toolkit {
     /// Reads the toolkit under `root`, or says why there is none.
-    pub(crate) fn open(root: &Path, origin: &'static str) -> Result<Self, String> {
+    pub(crate) fn open(root: &Path, origin: &'static str, target: &Target) -> Result<Self, String> {
         if !root.is_dir() {
             return Err("no such folder".into());
         }
-        let bases = bases(root);
-        let find = |folders: &[&str], files: &[&str]| -> Option<PathBuf> {
-            let mut candidates =
-                bases.iter().flat_map(|base| folders.iter().map(|folder| base.join(folder)));
-            candidates.find(|folder| files.iter().any(|file| folder.join(file).is_file()))
-        };
-
-        let include_dir = find(&["include"], &["cuda.h"]).ok_or("it has no include/cuda.h")?;
+        let folders = target.bases(root).map(|base| base.join("include"));
+        let include_dir = folders.into_iter().find(|folder| folder.join("cuda.h").is_file());
+        let include_dir = include_dir.ok_or("it has no include/cuda.h")?;
         let version = read_version(&include_dir.join("cuda.h"))?;
         if version < OLDEST {
             return Err(format!("it is CUDA {version}, and the oldest supported is {OLDEST}"));
@@ -74,13 +70,15 @@ impl Toolkit {
         if let Some(header) = HEADERS.iter().find(|header| !include_dir.join(header).is_file()) {
             return Err(format!("it has cuda.h but no {header}"));
         }
-        let multiarch = format!("lib/{ARCH}-linux-gnu");
-        let lib_dir = find(&["lib64", "lib", "lib/x64", &multiarch], &CUDART_STATIC)
-            .ok_or("it has headers but no static cudart")?;
+        let Target { arch, os } = target;
+        let lacking = || format!("it has headers but no static cudart for {arch} {os}");
+        let lib_dir = target.lib_dir(root).ok_or_else(lacking)?;
+        // A Windows toolkit serves for bindings on any machine, although its nvcc cannot run there.
+        let suffix = if os == "windows" { ".exe" } else { EXE_SUFFIX };
         // Not `bases`: conda's nvcc works only from the prefix's own `bin`.
         let nvcc = ["bin", "Library/bin"]
             .iter()
-            .map(|bin| root.join(bin).join(format!("nvcc{EXE_SUFFIX}")))
+            .map(|bin| root.join(bin).join(format!("nvcc{suffix}")))
             .find(|nvcc| nvcc.is_file())
             .ok_or("it has headers but no bin/nvcc")?;
         let nvcc = without_links(nvcc);
@@ -125,17 +123,6 @@ impl Toolkit {
     pub fn origin(&self) -> &str {
         self.origin
     }
-}
-
-/// The folders under `root` in which some installer puts `include` and `lib`.
-pub(crate) fn bases(root: &Path) -> [PathBuf; 4] {
-    let target = if ARCH == "aarch64" { "sbsa" } else { ARCH };
-    [
-        root.join(format!("targets/{target}-linux")),
-        root.join(format!("targets/{ARCH}-linux")),
-        root.to_owned(),
-        root.join("Library"),
-    ]
 }
 
 /// nvcc finds its own parts through the `nvcc.profile` beside the path that it was called by. A lone

@@ -1,2 +1,2 @@
-//! The Rust in README.md and docs/, as doctests.
+//! The Rust in docs/, as doctests.
 #![cfg_attr(doctest, doc = include_str!(concat!(env!("OUT_DIR"), "/manual.md")))]

@@ -57,7 +57,8 @@ fn the_flags_that_distributions_build_their_packages_with_work() {
     let debian = "-g -O2 -ffile-prefix-map=/build=. -fstack-protector-strong -fstack-clash-protection \
         -Wformat -Werror=format-security -Wdate-time -D_FORTIFY_SOURCE=2";
     let fedora = "-O2 -flto=auto -ffat-lto-objects -fexceptions -g -grecord-gcc-switches -pipe -Wall \
-        -Wp,-U_FORTIFY_SOURCE,-D_FORTIFY_SOURCE=3 -Wp,-D_GLIBCXX_ASSERTIONS -fno-omit-frame-pointer";
+        -Wp,-U_FORTIFY_SOURCE,-D_FORTIFY_SOURCE=3 -Wp,-D_GLIBCXX_ASSERTIONS -fno-omit-frame-pointer \
+        -Werror=format-security -fstack-protector-strong -fasynchronous-unwind-tables -fcf-protection";
     let arch = "-O2 -pipe -fno-plt -fexceptions -Wp,-D_FORTIFY_SOURCE=3 -g -flto=auto";
     let project = Project::new();
     for flags in [debian, fedora, arch] {

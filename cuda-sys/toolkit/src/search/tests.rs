@@ -20,6 +20,8 @@ impl Machine {
         let search = Search {
             variables: HashMap::new(),
             system_root: folder.path().into(),
+            target: Target::from_env(),
+            driver: || None,
             fetch: false,
             python_path: OnceLock::new(),
         };
@@ -267,4 +269,40 @@ fn a_missing_library_names_its_packages_and_is_never_downloaded() {
         assert!(text.contains(part), "no {part} in: {text}");
     }
     assert!(!machine.at("pip.log").exists());
+}
+
+#[test]
+fn a_driver_that_cannot_run_the_download_is_named_before_it_starts() {
+    let mut machine = Machine::bare();
+    (machine.search.fetch, machine.search.driver) = (true, || Some(Version::from_raw(12020)));
+    machine.toolkit("wheel/nvidia/cu13", "", 13000);
+    machine.python("cp -r wheel/nvidia \"$target\"");
+    let text = machine.search.toolkit().unwrap_err().to_string();
+    for part in ["runs only CUDA 12.2", "R580", "cuda-toolkit=12.4", "CUDA_SYS_FETCH=anyway"] {
+        assert!(text.contains(part), "no `{part}` in:\n{text}");
+    }
+    assert!(!machine.at("pip.log").exists());
+    machine.search.variables.insert("CUDA_SYS_FETCH".into(), "anyway".into());
+    assert_eq!(machine.search.toolkit().unwrap().version().major(), 13);
+}
+
+#[test]
+fn a_cross_build_takes_the_targets_files_and_never_this_machines() {
+    let mut machine = Machine::bare();
+    let (arch, folder) = if ARCH == "aarch64" { ("x86_64", "x86_64") } else { ("aarch64", "sbsa") };
+    (machine.search.target.arch, machine.search.fetch) = (arch.into(), true);
+    machine.python("");
+    machine.toolkit("usr/local/cuda", "", 13000);
+    let text = machine.search.toolkit().unwrap_err().to_string();
+    assert!(text.contains(&format!("no static cudart for {arch}")), "{text}");
+    assert!(text.contains("cuda-cross-sbsa") && !machine.at("pip.log").exists(), "{text}");
+
+    let base = format!("targets/{folder}-linux");
+    machine.toolkit("usr/local/cuda", &base, 13000);
+    let (toolkit, base) =
+        (machine.search.toolkit().unwrap(), machine.at("usr/local/cuda").join(base));
+    assert_eq!(
+        [toolkit.include_dir(), toolkit.lib_dir()],
+        [base.join("include"), base.join("lib")]
+    );
 }

@@ -1,4 +1,4 @@
-//! The README's first program.
+//! The smallest program that launches a kernel.
 
 use cuda_safe::{Context, Launch, Result};
 

@@ -1,6 +1,8 @@
 //! Other toolkits, and life outside the checkout. These are slow, so only .ci/run runs them.
 
 mod installed;
+mod layouts;
+mod manual;
 mod toolkits;
 
 use std::path::Path;
