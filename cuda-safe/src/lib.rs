@@ -17,15 +17,66 @@
 //! }
 //! ```
 //!
-//! A [`Context`] makes [`Stream`]s, and a stream does the work: it allocates [`Buffer`]s,
-//! [copies](Stream::copy), [fills](Stream::fill) and runs kernels. Lengths count elements.
+//! A [`Context`] makes [`Stream`]s, and a stream does the work: it allocates [`Buffer`]s, copies, fills
+//! and runs kernels. Lengths count elements. A call returns once its work is queued, unless it says
+//! otherwise. `sum_self` above is a launcher that was generated from a `.cu` file at build time.
+//!
+//! # Where to look
+//!
+//! | to | use |
+//! |---|---|
+//! | find a GPU and its properties | [`Device`], [`Attribute`], [`Version`] |
+//! | start using a GPU | [`Context::primary`], [`Context::new_stream`] |
+//! | allocate device memory | [`Buffer`], from [`Stream::zeros`] or [`Stream::upload`]; [`Pool`] |
+//! | allocate page-locked or managed memory | [`Pinned`], [`Managed`] |
+//! | use part of a buffer | [`View`], [`ViewMut`] |
+//! | share read-only memory between threads | [`SharedBuffer`] |
+//! | pass your own tensor type to kernels and copies | [`Memory`], [`MemoryMut`] |
+//! | grow a buffer in place, or map memory yourself | [`virtual_memory`] |
+//! | copy or fill | [`Stream::copy`], [`Stream::download`], [`Stream::fill`] |
+//! | copy many pieces, or in 2D and 3D | [`Stream::copy_batch`], [`Stream::copy_window`] |
+//! | read or write a file | [`Stream::read_file`], [`Stream::write_file`] |
+//! | use several GPUs | [`Route`], [`Context::enable_peer_access`] |
+//! | load PTX or a cubin, and launch its kernels | [`Module`], [`Kernel`], [`Launch`] |
+//! | read or write a `__device__` variable | [`Variable`] |
+//! | start a kernel before the previous one has ended | [`Launch::dependent`] |
+//! | describe an array to the tensor memory accelerator (TMA) | [`tensor_map`] |
+//! | sample textures and write surfaces | [`texture`] |
+//! | run streams on some of a GPU's multiprocessors | [`Partition`] |
+//! | wait for work, or time it | [`Stream::synchronize`], [`Event`] |
+//! | await work, or run host code after it | [`Pending`], [`Stream::add_callback`] |
+//! | make a stream wait for a value in memory | [`Flag`], [`HostFlag`] |
+//! | record work once and replay it | [`Stream::capture`], [`Graph`], [`GraphPool`] |
+//! | branch or loop inside a graph | [`Condition`] |
+//! | call another CUDA library on a stream | [`Stream::foreign`] |
+//! | share memory with another process | [`ipc`] |
+//! | share memory with Vulkan, on Unix | `external` |
+//! | handle failures | [`Error`], [`ErrorKind`], [`set_drop_hook`] |
+//!
+//! Each of these modules needs the Cargo feature of the same name.
+//!
+//! | to | use |
+//! |---|---|
+//! | compile CUDA C++ while the program runs | `nvrtc::Program` |
+//! | keep compiled kernels on disk between runs | `nvrtc::Cache` |
+//! | run collectives between GPUs and machines | `nccl` |
+//! | exchange tensors with PyTorch and the like | `dlpack` |
+//! | use OpenGL's buffers and images | `opengl` |
+//! | map host arrays to a device, as OpenMP's `target` does | `offload` |
+//! | mark ranges for a profiler | `nvtx` |
+//! | record a timeline of kernels and copies | `cupti` |
 //!
 //! # Ordering
 //!
-//! Each allocation remembers which streams have read and written which of its bytes. Work on
-//! another stream first waits, on the GPU, for the work that it would race; host access waits on
-//! the host; and a drop frees after the last use. Repeated use on one stream adds no CUDA call.
-//! None of this rests on a destructor, so forgetting a value can only leak.
+//! You need no events to use one buffer on several streams. Each allocation remembers which streams
+//! have read and written which of its bytes:
+//!
+//! - Work on another stream first waits, on the GPU, for the work that it would race.
+//! - Access from the host blocks until that work has run.
+//! - Dropping a buffer frees it after its last use.
+//!
+//! Repeated use on one stream adds no CUDA call. None of this rests on a destructor, so forgetting a
+//! value can only leak.
 //!
 //! # Raw handles
 //!
