@@ -7,7 +7,11 @@ use crate::error::Result;
 use crate::raw::driver;
 
 impl Context {
-    /// The present value of a limit.
+    /// Returns the present value of a limit.
+    ///
+    /// # Errors
+    ///
+    /// It fails with the driver's error if the device does not have this limit.
     #[doc(alias("cuCtxGetLimit", "cudaDeviceGetLimit", "hipDeviceGetLimit"))]
     #[track_caller]
     pub fn limit(&self, limit: Limit) -> Result<usize> {
@@ -17,8 +21,13 @@ impl Context {
         Ok(value)
     }
 
-    /// Changes a limit. The driver may round the value, and may wait for running kernels. The
-    /// sizes for `printf` and `malloc` can be set only before the first kernel that uses them.
+    /// Changes a limit. The driver may round the value, and may wait for running kernels.
+    ///
+    /// # Errors
+    ///
+    /// It fails with the driver's error if the device does not have this limit or cannot meet the
+    /// value. The sizes for `printf` and `malloc` can be set only before the first kernel that uses
+    /// them.
     #[doc(alias("cuCtxSetLimit", "cudaDeviceSetLimit", "hipDeviceSetLimit"))]
     #[track_caller]
     pub fn set_limit(&self, limit: Limit, value: usize) -> Result<()> {
@@ -26,7 +35,11 @@ impl Context {
         self.scope(|| unsafe { driver!(cuCtxSetLimit(limit.0, value)) })
     }
 
-    /// The device's free and total memory.
+    /// Returns the device's free and total memory.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[doc(alias("cuMemGetInfo", "cudaMemGetInfo", "hipMemGetInfo"))]
     #[track_caller]
     pub fn memory_info(&self) -> Result<MemoryInfo> {

@@ -37,12 +37,23 @@ static OTHERS: Mutex<rank::List, Vec<Weak<ContextState>>> = Mutex::new(Vec::new(
 static PRIMARIES: Mutex<rank::Primaries, Vec<(Device, Weak<ContextState>)>> =
     Mutex::new(Vec::new());
 
-/// The owner of a GPU's streams, memory and modules. It lives as long as any of them, and a clone
-/// is the same context. At its end a context of your own waits for its work. A primary one is
-/// reset, with any work that is left, unless the runtime or another library still holds it.
+/// The owner of a GPU's streams, memory and modules. It lives as long as any of them, and a clone is
+/// the same context.
+///
+/// When its last owner is dropped, a context from [`Device::new_context`] waits for its work. A primary
+/// context is reset, with any work that is left, unless the runtime or another library still holds it.
 ///
 /// Every call makes its own context current for as long as it runs, and restores any other that
 /// it found. On a thread that had none, a primary context stays current, as with the runtime API.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// let ctx = cuda_safe::Context::primary(0)?;
+/// let stream = ctx.new_stream()?;
+/// assert_eq!(stream.context(), &ctx);
+/// println!("{} has {} bytes free", ctx.device().name()?, ctx.memory_info()?.free);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[doc(alias("CUcontext", "cuCtxDestroy", "cuDevicePrimaryCtxRelease"))]
 #[derive(Clone)]
 pub struct Context(Arc<ContextState>);
@@ -57,10 +68,15 @@ struct ContextState {
 }
 
 impl Device {
-    /// Creates a context of its own, which shares nothing with other libraries.
+    /// Creates a separate context on this device, which shares nothing with other libraries.
     ///
     /// This takes a good part of a second, and hundreds of megabytes of device memory.
     /// [`Context::primary`] is the usual choice.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the device has no room for
+    /// another context.
     #[doc(alias("cuCtxCreate", "hipCtxCreate"))]
     #[track_caller]
     pub fn new_context(self) -> Result<Context> {
@@ -101,9 +117,14 @@ impl Device {
 }
 
 impl Context {
-    /// The context that this device shares with the runtime API, cuBLAS, PyTorch and the like.
+    /// Returns the context that this device shares with the runtime API, cuBLAS, PyTorch and the like.
     ///
     /// Starting it takes a good part of a second, so keep it while you need it.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`Device::new`] does if there is no driver or no such device, and with
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the device has no room to start the context.
     #[doc(alias("cuDevicePrimaryCtxRetain", "hipDevicePrimaryCtxRetain"))]
     #[track_caller]
     pub fn primary(device_index: usize) -> Result<Self> {
@@ -174,16 +195,22 @@ impl Context {
         ))
     }
 
-    /// The GPU that it runs on.
+    /// Returns the GPU that it runs on.
     #[doc(alias("cuCtxGetDevice", "hipCtxGetDevice"))]
     pub fn device(&self) -> Device {
         self.0.raw.device
     }
 
-    /// Waits for all of its streams, those of other threads and libraries too, and for their callbacks.
+    /// Waits for all of the context's streams, including those of other threads and libraries, and for
+    /// their callbacks.
     ///
-    /// That would spoil a [capture](Self::capture). So it first waits up to two seconds for those
-    /// that other threads have begun, and fails if one is still open. Later ones wait their turn.
+    /// Such a wait would invalidate a [capture](Self::capture). So it first waits up to two seconds for
+    /// the captures that other threads have begun, and captures that begin later wait their turn.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`Capture`](crate::ErrorKind::Capture) if a capture of this context is still open.
+    /// It also reports a [failure of the work](crate::Error#failures-of-queued-work).
     #[doc(alias("cuCtxSynchronize", "cudaDeviceSynchronize", "hipDeviceSynchronize"))]
     #[track_caller]
     pub fn synchronize(&self) -> Result<()> {
@@ -220,6 +247,11 @@ impl Context {
     /// Runs `f` with this context current, which raw calls and other libraries may need.
     ///
     /// It also saves the calls inside from switching, if this is not the thread's usual context.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares). If the context
+    /// cannot be made current, `f` does not run.
     #[doc(alias("cuCtxPushCurrent", "cuCtxSetCurrent", "hipCtxSetCurrent"))]
     #[doc(alias("cuCtxPopCurrent", "hipCtxPushCurrent"))]
     #[track_caller]
@@ -248,7 +280,7 @@ impl Context {
         Ownership::borrowed(Ending(self.clone(), end))
     }
 
-    /// The driver's handle, which is valid while this context lives.
+    /// Returns the driver's handle, which is valid while this context lives.
     #[inline]
     pub fn as_raw(&self) -> CUcontext {
         self.0.raw.as_raw()
@@ -257,6 +289,11 @@ impl Context {
     /// Gives up ownership: of the context, or of one reference to a primary one.
     ///
     /// Do not destroy it while a clone, or anything made from one, is alive.
+    ///
+    /// # Errors
+    ///
+    /// For a primary context it takes a new reference, which fails only as [any call
+    /// can](crate::Error#failures-that-every-call-shares).
     #[track_caller]
     pub fn into_raw(self) -> Result<CUcontext> {
         if self.0.raw.primary {
@@ -272,6 +309,11 @@ impl Context {
 
     /// Takes ownership of a context, or of one reference to a primary one.
     ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `raw` is null, or its
+    /// device is not visible to the process. The context is then still yours.
+    ///
     /// # Safety
     ///
     /// `raw` must be a live context that nobody else will destroy, reset or release for you.
@@ -282,6 +324,10 @@ impl Context {
     }
 
     /// Uses a context that something else owns, and holds `owner` for as long as it is needed.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`from_raw`](Self::from_raw) does, and then drops `owner`.
     ///
     /// # Safety
     ///

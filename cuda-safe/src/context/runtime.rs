@@ -15,7 +15,12 @@ use crate::device::Device;
 use crate::error::Result;
 use crate::raw::{check_may_call, driver};
 
-/// The device that runtime calls on this thread go to.
+/// Returns the device that runtime calls on this thread go to.
+///
+/// # Errors
+///
+/// It fails with [`NoDriver`](crate::ErrorKind::NoDriver) or [`NoDevice`](crate::ErrorKind::NoDevice)
+/// on a machine without a usable GPU.
 #[doc(alias("cudaGetDevice", "hipGetDevice"))]
 #[track_caller]
 pub fn current_device() -> Result<Device> {
@@ -27,6 +32,10 @@ pub fn current_device() -> Result<Device> {
 }
 
 /// Sends this thread's runtime calls to `device`, by making its primary context current.
+///
+/// # Errors
+///
+/// It fails with the runtime's error if the primary context cannot be started, as on a full device.
 #[doc(alias("cudaSetDevice", "hipSetDevice"))]
 #[track_caller]
 pub fn set_current_device(device: Device) -> Result<()> {
@@ -37,6 +46,11 @@ pub fn set_current_device(device: Device) -> Result<()> {
 
 /// Waits for all work in the thread's current context. If it has none, that becomes the primary
 /// one of the [current device](current_device).
+///
+/// # Errors
+///
+/// It fails with [`Capture`](crate::ErrorKind::Capture) if one of this crate's captures in that context
+/// is still open after two seconds. It also reports a kernel's fault.
 #[doc(alias = "cudaDeviceSynchronize")]
 #[track_caller]
 pub fn synchronize() -> Result<()> {
@@ -56,6 +70,10 @@ pub fn synchronize() -> Result<()> {
 /// Returns and clears the last failure of a runtime call on this thread. This is how a launch
 /// made with `<<<>>>` reports. A [fatal](crate::Error::is_fatal) error is never cleared.
 /// A library that has a static cudart of its own keeps its errors there.
+///
+/// # Errors
+///
+/// It returns the thread's last runtime error, if there is one.
 #[doc(alias("cudaGetLastError", "hipGetLastError"))]
 #[track_caller]
 pub fn take_last_error() -> Result<()> {
@@ -64,7 +82,11 @@ pub fn take_last_error() -> Result<()> {
     unsafe { check!(cudaGetLastError()) }
 }
 
-/// As [`take_last_error`], but leaves the error in place.
+/// Returns what [`take_last_error`] would, but leaves the error in place.
+///
+/// # Errors
+///
+/// It returns the thread's last runtime error, if there is one.
 #[doc(alias("cudaPeekAtLastError", "hipPeekAtLastError"))]
 #[track_caller]
 pub fn peek_last_error() -> Result<()> {
@@ -73,8 +95,12 @@ pub fn peek_last_error() -> Result<()> {
     unsafe { check!(cudaPeekAtLastError()) }
 }
 
-/// All of a device's properties at once, as the C struct, whose fields vary between toolkits.
+/// Returns all of a device's properties at once, as the C struct, whose fields vary between toolkits.
 /// [`Device::attribute`] is faster, and the same everywhere.
+///
+/// # Errors
+///
+/// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
 #[doc(alias("cudaGetDeviceProperties", "hipGetDeviceProperties"))]
 #[track_caller]
 pub fn device_properties(device: Device) -> Result<cudaDeviceProp> {

@@ -29,11 +29,11 @@ const ROUND_BYTES: usize = 32 << 20;
 const WORD: usize = 16;
 
 impl Stream {
-    /// [Copies](Self::copy) each source into its destination, at far less cost for each.
+    /// [Copies](Self::copy) each source into its destination, at far less cost than a call for each.
     ///
-    /// Small pieces, of any length and alignment, travel together, and one kernel puts them in
-    /// place. It returns when `copy` would. If any two lengths differ, nothing is copied. The first
-    /// batch of a context loads the kernel, which may wait for the device.
+    /// Small pieces, of any length and alignment, travel together, and one kernel puts them in place.
+    /// It returns when `copy` would. The first batch of a context loads the kernel, which may wait for
+    /// the device.
     ///
     /// ```
     /// # cuda_sim::install_if_no_gpu();
@@ -44,6 +44,13 @@ impl Stream {
     /// assert_eq!(stream.download(&table)?, [7, 8, 5, 6, 3, 4, 1, 2]);
     /// # Ok::<(), cuda_safe::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the lengths of any pair differ, it fails with
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) and copies nothing. Otherwise it fails as
+    /// [`copy`](Self::copy) does, or with [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if there is no
+    /// room to pack the pieces, and some pairs may have been copied.
     #[doc(alias("cuMemcpyBatchAsync", "cudaMemcpyBatchAsync", "hipMemcpyBatchAsync"))]
     #[track_caller]
     pub fn copy_batch<S, D>(&self, pairs: impl IntoIterator<Item = (S, D)>) -> Result<()>

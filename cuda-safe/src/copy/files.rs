@@ -31,19 +31,25 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// If the file is too short, it fails with nothing written. If a read fails or the file shrinks,
-    /// the error gives the offset, and each byte of `dst` is either the file's or as it was. It cannot
-    /// be captured.
+    /// It fails with [`Io`](crate::ErrorKind::Io), and writes nothing, if the file is too short. If a
+    /// read fails or the file shrinks, that error gives the offset, and each byte of `dst` is either
+    /// the file's or as it was. It fails with [`Capture`](crate::ErrorKind::Capture) if this thread is
+    /// capturing the stream.
     #[track_caller]
     pub fn read_file(&self, file: &File, offset: u64, dst: &mut impl MemoryMut) -> Result<()> {
         self.read_file_batch(file, [(offset, dst.view_mut())], |_| {})
     }
 
-    /// As [`read_file`](Self::read_file) for many destinations, each with its offset, in one pipeline.
-    /// That suits the tensors of a checkpoint, large and tiny. For tensors of different types, pass
-    /// each as `cast_mut::<u8>()`.
+    /// Fills many destinations as [`read_file`](Self::read_file) does, each from its own offset, in one
+    /// pipeline. That suits the tensors of a checkpoint, large and tiny. For tensors of different
+    /// types, pass each as `cast_mut::<u8>()`.
     ///
     /// `progress` is called on this thread, now and then, with the number of bytes so far.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`read_file`](Self::read_file) does. If the file is too short for any destination,
+    /// none is written.
     #[track_caller]
     pub fn read_file_batch<'a, T: Pod>(
         &self,
@@ -72,9 +78,11 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// If a write fails, as on a full disk, the error gives the offset and the cause, and some of the
-    /// bytes may have been written. A file that was opened to append is refused, since its writes
-    /// ignore their offsets. It cannot be captured.
+    /// If a write fails, as on a full disk, an [`Io`](crate::ErrorKind::Io) error gives the offset and
+    /// the cause, and some of the bytes may have been written. It fails with
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the file was opened to append, since
+    /// such writes ignore their offsets, and with [`Capture`](crate::ErrorKind::Capture) if this thread
+    /// is capturing the stream.
     #[track_caller]
     pub fn write_file(&self, src: &impl Memory, file: &File, offset: u64) -> Result<()> {
         let ends = vec![(offset, src.view().region)];

@@ -15,6 +15,12 @@ impl Stream {
     /// It is one driver call if the value's bytes repeat every 1, 2 or 4. Any other value is
     /// [copied](Self::copy) in once and then doubled, which takes one call for each doubling.
     /// In pinned memory those are copies on the host, so they wait for the stream's earlier work.
+    ///
+    /// # Errors
+    ///
+    /// It fails only if the stream [cannot use the
+    /// memory](crate::Error#failures-of-calls-that-queue-work), or as [any call
+    /// can](crate::Error#failures-that-every-call-shares).
     #[doc(alias(
         "cuMemsetD8Async",
         "cuMemsetD32Async",

@@ -38,6 +38,8 @@ const TO_PLAIN: &str = "a copy into a plain slice or a `Vec`, unlike one into pi
 impl Stream {
     /// Copies `src` into `dst`, which must have the same length.
     ///
+    /// A *plain slice* is ordinary, pageable host memory: a slice, an array or a `Vec`.
+    ///
     /// | between | the call returns |
     /// |---|---|
     /// | device memory, and device or pinned memory | at once, with the copy queued |
@@ -52,7 +54,13 @@ impl Stream {
     /// Managed memory and [arrays](crate::texture::Array) count as device memory.
     /// Device memory must be of this stream's context, except in a copy between two buffers,
     /// which takes the best [`Route`].
-    /// After an error, `dst` may have been written in part.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the lengths differ, with
+    /// [`Capture`](crate::ErrorKind::Capture) if a capture would have to write a plain slice, and if
+    /// the stream [cannot use the memory](crate::Error#failures-of-calls-that-queue-work). After an
+    /// error, `dst` may have been written in part.
     #[doc(alias("cuMemcpyAsync", "cuMemcpyHtoDAsync", "cuMemcpyDtoHAsync", "cuMemcpyDtoDAsync"))]
     #[doc(alias("cudaMemcpy", "cudaMemcpyAsync", "hipMemcpy", "hipMemcpyAsync"))]
     #[inline]
@@ -92,7 +100,13 @@ impl Stream {
         }
     }
 
-    /// Allocates a device buffer and [copies](Self::copy) `src` into it.
+    /// Allocates a device buffer and [copies](Self::copy) `src` into it. It returns when it has
+    /// finished with a plain slice, and the transfer may still be queued.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`zeros`](Self::zeros) and [`copy`](Self::copy) do, most often with
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory).
     #[track_caller]
     pub fn upload<S: Source + ?Sized>(&self, src: &S) -> Result<Buffer<S::Item>> {
         let src = src.reading();
@@ -112,6 +126,12 @@ impl Stream {
     }
 
     /// [Copies](Self::copy) `src` into a new `Vec`, and so waits for the work that writes it.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`copy`](Self::copy) into a plain slice does, and with
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the `Vec` cannot be allocated. It also reports
+    /// a [failure of the work](crate::Error#failures-of-queued-work).
     #[track_caller]
     pub fn download<S: Source + ?Sized>(&self, src: &S) -> Result<Vec<S::Item>> {
         let src = src.reading();

@@ -23,7 +23,11 @@ pub enum Route {
 }
 
 impl Context {
-    /// The route that [`Stream::copy`] takes from this context's buffers to `dst`'s.
+    /// Returns the route that [`Stream::copy`] takes from this context's buffers to `dst`'s.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[inline]
     #[track_caller]
     pub fn route_to(&self, dst: &Self) -> Result<Route> {
@@ -36,8 +40,12 @@ impl Context {
 }
 
 impl Stream {
-    /// As [`copy`](Self::copy) between two pieces of device memory, by a route of your choice.
-    /// It fails if their devices do not have that route.
+    /// Queues a [copy](Self::copy) from device memory to device memory, by a route of your choice.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the lengths differ,
+    /// either end is pinned memory, or the devices do not have that route.
     #[doc(alias("cuMemcpyPeerAsync", "cudaMemcpyPeerAsync", "hipMemcpyPeerAsync"))]
     #[track_caller]
     pub fn copy_by<S, D>(&self, route: Route, src: &S, dst: &mut D) -> Result<()>

@@ -25,10 +25,15 @@ const BAND_BYTES: usize = 64 << 20;
 const MOST_PITCH: usize = i32::MAX as usize;
 
 impl Stream {
-    /// Copies the elements of `src` in the window `from` to those of `dst` in `to`, and leaves the
-    /// rest alone. It takes the same kinds of memory as [`copy`](Self::copy), and returns when that
-    /// would. It fails if the extents differ, or a window reaches past the end of its memory.
-    /// An array's window must be a part of [its own](crate::texture::Array::window).
+    /// Copies the elements of `src` in the window `from` to those of `dst` in `to`, and leaves the rest
+    /// alone. It takes the same kinds of memory as [`copy`](Self::copy), and returns when that would.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`OutOfBounds`](crate::ErrorKind::OutOfBounds) if a window reaches past the end of
+    /// its memory, and with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the extents
+    /// differ or an array's window is not a part of [its own](crate::texture::Array::window). Otherwise
+    /// it fails as [`copy`](Self::copy) does.
     #[doc(alias("cuMemcpy2DAsync", "cuMemcpy3DAsync", "cudaMemcpy2DAsync", "cudaMemcpy3DAsync"))]
     #[doc(alias("cudaMemcpy2D", "cudaMemcpy3D", "hipMemcpy2DAsync", "hipMemcpy3DAsync"))]
     #[doc(alias("cuMemcpy3DPeerAsync", "hipMemcpy2DToArray"))]

@@ -16,7 +16,18 @@ use cuda_sys::driver::{CUdevice, CUuuid};
 use crate::error::{Error, Result};
 use crate::raw::{driver, watch_for_fork};
 
-/// A GPU. It is a cheap description; a [`Context`](crate::Context) owns things.
+/// A GPU. This is only a cheap identifier: streams and memory belong to a [`Context`](crate::Context).
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::{Attribute, Device};
+///
+/// for device in Device::all()? {
+///     let sms = device.attribute(Attribute::MULTIPROCESSOR_COUNT)?;
+///     println!("{}: {sms} SMs, compute capability {}", device.name()?, device.compute_capability()?);
+/// }
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Device {
     raw: CUdevice,
@@ -24,9 +35,14 @@ pub struct Device {
 }
 
 impl Device {
-    /// How many GPUs the process can see. With none it fails, and the error says why.
+    /// Returns how many GPUs the process can see.
     ///
     /// The first call of a process starts the driver, which can take a second.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`NoDriver`](crate::ErrorKind::NoDriver) if NVIDIA's driver is not installed, and
+    /// with [`NoDevice`](crate::ErrorKind::NoDevice) if the driver sees no GPU.
     #[doc(alias("cuInit", "cuDeviceGetCount", "cudaGetDeviceCount", "hipGetDeviceCount"))]
     #[doc(alias = "hipInit")]
     #[track_caller]
@@ -41,7 +57,12 @@ impl Device {
         Ok(count as usize)
     }
 
-    /// The GPU with this index, counting from 0.
+    /// Returns the GPU with this index, counting from 0.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`count`](Self::count) does, and with
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if there is no such device.
     #[doc(alias("cuDeviceGet", "hipDeviceGet"))]
     #[track_caller]
     pub fn new(index: usize) -> Result<Self> {
@@ -57,7 +78,11 @@ impl Device {
         Ok(Self { raw, index })
     }
 
-    /// Every GPU, in index order.
+    /// Returns every GPU, in index order.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`count`](Self::count) does, so no GPU is an error and not an empty list.
     #[track_caller]
     pub fn all() -> Result<Vec<Self>> {
         let mut devices = Vec::new();
@@ -67,17 +92,21 @@ impl Device {
         Ok(devices)
     }
 
-    /// The index that [`new`](Self::new) takes, which is also the runtime API's device number.
+    /// Returns the index that [`new`](Self::new) takes, which is also the runtime API's device number.
     pub fn index(self) -> usize {
         self.index
     }
 
-    /// The driver's handle.
+    /// Returns the driver's handle.
     pub fn as_raw(self) -> CUdevice {
         self.raw
     }
 
-    /// The product name.
+    /// Returns the product name.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[doc(alias("cuDeviceGetName", "hipDeviceGetName"))]
     #[track_caller]
     pub fn name(self) -> Result<String> {
@@ -87,7 +116,11 @@ impl Device {
         Ok(until_nul(&text))
     }
 
-    /// The identifier that stays the same across processes and reboots.
+    /// Returns the identifier that stays the same across processes and reboots.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[doc(alias("cuDeviceGetUuid", "hipDeviceGetUuid"))]
     #[track_caller]
     pub fn uuid(self) -> Result<Uuid> {
@@ -97,7 +130,11 @@ impl Device {
         Ok(Uuid(bytemuck::cast(raw.bytes)))
     }
 
-    /// The PCI address, as `domain:bus:device.function`.
+    /// Returns the PCI address, as `domain:bus:device.function`.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[doc(alias("cuDeviceGetPCIBusId", "cudaDeviceGetPCIBusId", "hipDeviceGetPCIBusId"))]
     #[track_caller]
     pub fn pci_bus_id(self) -> Result<String> {
@@ -109,7 +146,11 @@ impl Device {
         Ok(until_nul(&text))
     }
 
-    /// The size of its memory, in bytes.
+    /// Returns the size of its memory, in bytes.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[doc(alias("cuDeviceTotalMem", "hipDeviceTotalMem"))]
     #[track_caller]
     pub fn total_bytes(self) -> Result<usize> {
@@ -119,7 +160,12 @@ impl Device {
         Ok(bytes)
     }
 
-    /// One of its properties. Those that are flags are 0 or 1.
+    /// Returns one of the device's properties. A flag is 0 or 1.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the driver does not know
+    /// the attribute.
     #[doc(alias("cuDeviceGetAttribute", "cudaDeviceGetAttribute", "hipDeviceGetAttribute"))]
     #[track_caller]
     pub fn attribute(self, attribute: Attribute) -> Result<i32> {
@@ -129,7 +175,11 @@ impl Device {
         Ok(value)
     }
 
-    /// Its architecture: 9.0 for `sm_90`.
+    /// Returns its architecture: 9.0 for `sm_90`.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[track_caller]
     pub fn compute_capability(self) -> Result<ComputeCapability> {
         let major = self.attribute(Attribute::COMPUTE_CAPABILITY_MAJOR)?;
@@ -151,17 +201,17 @@ pub struct ComputeCapability {
 }
 
 impl ComputeCapability {
-    /// An architecture to compare with.
+    /// Creates a compute capability to compare with.
     pub const fn new(major: u32, minor: u32) -> Self {
         Self { major, minor }
     }
 
-    /// The 8 of 8.6.
+    /// Returns the 8 of 8.6.
     pub const fn major(self) -> u32 {
         self.major
     }
 
-    /// The 6 of 8.6.
+    /// Returns the 6 of 8.6.
     pub const fn minor(self) -> u32 {
         self.minor
     }
@@ -179,7 +229,7 @@ impl fmt::Display for ComputeCapability {
 pub struct Uuid([u8; 16]);
 
 impl Uuid {
-    /// The 16 bytes, which are those that Vulkan reports for the same GPU.
+    /// Returns the 16 bytes, which are those that Vulkan reports for the same GPU.
     pub const fn to_bytes(self) -> [u8; 16] {
         self.0
     }

@@ -22,7 +22,7 @@ impl Version {
     #[doc(alias = "CUDA_VERSION")]
     pub const HEADERS: Self = Self::from_raw(CUDA_VERSION);
 
-    /// A version to compare with.
+    /// Creates a version to compare with.
     pub const fn new(major: u32, minor: u32) -> Self {
         Self { major, minor }
     }
@@ -31,7 +31,11 @@ impl Version {
         Self::new(raw / 1000, raw % 1000 / 10)
     }
 
-    /// The newest CUDA that the installed driver supports.
+    /// Returns the newest CUDA that the installed driver supports.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`NoDriver`](crate::ErrorKind::NoDriver) if NVIDIA's driver is not installed.
     #[doc(alias("cuDriverGetVersion", "cudaDriverGetVersion", "hipDriverGetVersion"))]
     #[track_caller]
     pub fn driver() -> Result<Self> {
@@ -41,7 +45,11 @@ impl Version {
         Ok(Self::from_raw(raw as u32))
     }
 
-    /// The version of the linked cudart.
+    /// Returns the version of the linked cudart.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[doc(alias("cudaRuntimeGetVersion", "hipRuntimeGetVersion"))]
     #[track_caller]
     pub fn runtime() -> Result<Self> {
@@ -52,12 +60,12 @@ impl Version {
         Ok(Self::from_raw(raw as u32))
     }
 
-    /// The 13 of 13.0.
+    /// Returns the 13 of 13.0.
     pub const fn major(self) -> u32 {
         self.major
     }
 
-    /// The 4 of 12.4.
+    /// Returns the 4 of 12.4.
     pub const fn minor(self) -> u32 {
         self.minor
     }

@@ -25,7 +25,11 @@ macro_rules! check {
     };
 }
 
-/// The body of `check!`.
+/// Turns a status code into a `Result`. This is the body of `check!`.
+///
+/// # Errors
+///
+/// It fails if the status is not success.
 #[inline]
 #[track_caller]
 pub fn check_status(status: impl Status, expression: &'static str) -> Result<()> {

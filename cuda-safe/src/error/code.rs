@@ -104,7 +104,7 @@ impl Code {
         }
     }
 
-    /// The code as a number.
+    /// Returns the code as a number.
     pub fn number(self) -> u32 {
         match self {
             Self::Driver(code) => code.0 as _,
@@ -119,7 +119,7 @@ impl Code {
         }
     }
 
-    /// The code's C name, unless it is newer than the headers.
+    /// Returns the code's C name, unless it is newer than the headers.
     #[doc(alias("cuGetErrorName", "cudaGetErrorName", "hipGetErrorName"))]
     pub fn name(self) -> Option<&'static str> {
         match self {
@@ -135,7 +135,7 @@ impl Code {
         }
     }
 
-    /// CUDA's description, if there is a library to ask and it knows the code.
+    /// Returns CUDA's description, if there is a library to ask and it knows the code.
     #[doc(alias("cuGetErrorString", "cudaGetErrorString", "hipGetErrorString"))]
     pub fn text(self) -> Option<&'static str> {
         let mut text = ptr::null();

@@ -32,11 +32,16 @@ pub fn set_drop_hook(hook: impl Fn(&Error) + Send + Sync + 'static) {
     HOOK.store(Some(Arc::new(Box::new(hook))));
 }
 
-/// Drops `value`, and returns the first failure in place of sending it to the
-/// [drop hook](set_drop_hook).
+/// Drops `value`, and returns the first failure instead of sending it to the [drop
+/// hook](set_drop_hook).
 ///
 /// It takes any of this crate's types, or a value that holds some. A resource that is still in
 /// use elsewhere, such as a context with a live stream, is released later as usual.
+///
+/// # Errors
+///
+/// It returns the first error of any destructor that ran. The value is gone either way, and what could
+/// not be freed safely is leaked.
 #[track_caller]
 pub fn close<T>(value: T) -> Result<()> {
     struct Restore(Option<Result<()>>);

@@ -23,7 +23,50 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failed call: which one, why, and where in *your* code it was made.
 ///
-/// CUDA works asynchronously, so the cause may be a kernel that was launched earlier.
+/// Match on its [`kind`](Self::kind), or on CUDA's exact [`code`](Self::code). Both `Display` and `Debug`
+/// print the whole message.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::{Context, ErrorKind};
+///
+/// let buffer = Context::primary(0)?.new_stream()?.zeros::<f32>(4)?;
+/// let error = buffer.slice(2..6).unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::OutOfBounds);
+/// assert!(!error.is_fatal());
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
+///
+/// # Failures that every call shares
+///
+/// Any call that reaches CUDA can fail in these ways, so its `# Errors` section does not repeat them.
+///
+/// - **The driver reports an error.** [`function`](Self::function) and [`code`](Self::code) say which.
+///   The kind is [`ErrorKind::Cuda`] unless a more exact one fits.
+/// - **The context is dead.** After a kernel's fault, every call fails with an error that
+///   [is fatal](Self::is_fatal). CUDA is asynchronous, so that kernel may have been launched much earlier.
+/// - **The process is the child of a `fork`**, where CUDA cannot be used: [`ErrorKind::Forked`].
+/// - **The call is made inside a [host function](crate::Stream::launch_host)** or a CUPTI subscriber,
+///   which may not call CUDA: [`ErrorKind::Deadlock`].
+///
+/// # Failures of calls that queue work
+///
+/// A copy, a fill or a launch is refused if the stream cannot use the memory that it is given.
+///
+/// - [`ErrorKind::WrongContext`]: the device memory is of another context, with no peer access to it.
+/// - [`ErrorKind::Inaccessible`]: some of the [virtual memory](crate::virtual_memory) is unmapped or
+///   protected.
+/// - [`ErrorKind::Capture`]: this thread is capturing another stream, so every replay would lack the
+///   work. [`outside_capture`](crate::outside_capture) runs such work at once.
+///
+/// # Failures of queued work
+///
+/// A call that waits for the GPU, or shows its results to the host, also reports what went wrong there.
+///
+/// - A kernel's fault is a [fatal](Self::is_fatal) error.
+/// - [`ErrorKind::Abandoned`]: the work was waiting for a [`Flag`](crate::Flag) that was dropped before
+///   it was written.
+/// - [`ErrorKind::Network`]: an NCCL operation of this context failed or timed out.
 #[derive(thiserror::Error)]
 #[error(transparent)]
 pub struct Error(Box<Details>);
@@ -142,7 +185,7 @@ impl Error {
         self
     }
 
-    /// An [`InvalidArgument`](ErrorKind::InvalidArgument) error, for a safe wrapper of your own.
+    /// Creates an [`ErrorKind::InvalidArgument`] error, for a safe wrapper of your own.
     #[track_caller]
     pub fn invalid_argument(text: impl Into<String>) -> Self {
         Self::invalid(text.into())
@@ -160,37 +203,37 @@ impl Error {
         Self::refused(ErrorKind::WrongContext, text.into())
     }
 
-    /// The broad cause.
+    /// Returns the broad cause.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
-    /// The status code, unless the call was refused before it reached CUDA.
+    /// Returns the status code, unless the call was refused before it reached CUDA.
     pub fn code(&self) -> Option<Code> {
         self.0.call.map(|(_, code)| code)
     }
 
-    /// The CUDA function that returned [`code`](Self::code).
+    /// Returns the CUDA function that returned [`code`](Self::code).
     pub fn function(&self) -> Option<&'static str> {
         self.0.call.map(|(function, _)| function)
     }
 
-    /// The place in your code that made the call.
+    /// Returns the place in your code that made the call.
     pub fn location(&self) -> &'static Location<'static> {
         self.0.location
     }
 
-    /// The kernel that was being looked up or launched.
+    /// Returns the kernel that was being looked up or launched.
     pub fn kernel(&self) -> Option<&str> {
         self.0.kernel.as_deref()
     }
 
-    /// What the compiler said.
+    /// Returns the compiler's log, if the call compiled or loaded code.
     pub fn log(&self) -> Option<&str> {
         self.0.log.as_deref()
     }
 
-    /// Whether the context is dead, as after a kernel's fault. Only a new process recovers.
+    /// Returns whether the context is dead, as after a kernel's fault. Only a new process recovers.
     pub fn is_fatal(&self) -> bool {
         self.code().is_some_and(Code::is_fatal)
     }

@@ -5,6 +5,14 @@ use std::fmt;
 use super::Error;
 
 /// An error, with the value that the failed call was given. `?` turns it into the plain [`Error`].
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// let stream = cuda_safe::Context::primary(0)?.new_stream()?;
+/// let refused = stream.upload(&[1_u8, 2, 3])?.into_cast::<u32>().unwrap_err();
+/// assert_eq!(stream.download(&refused.into_inner())?, [1, 2, 3]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 pub struct Refused<T> {
     error: Error,
     value: Box<T>,
@@ -15,12 +23,12 @@ impl<T> Refused<T> {
         Self { error, value: Box::new(value) }
     }
 
-    /// Why it failed.
+    /// Returns why the call failed.
     pub fn error(&self) -> &Error {
         &self.error
     }
 
-    /// The value, unchanged.
+    /// Returns the value, unchanged.
     pub fn into_inner(self) -> T {
         *self.value
     }

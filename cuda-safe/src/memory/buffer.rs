@@ -21,6 +21,16 @@ use crate::track::{Capture, Tracked};
 /// Dropping it does not wait: the free is queued behind its last use. (Memory adopted with
 /// `from_raw` or `borrow_raw`, or on a device without memory pools, does wait, and the driver may
 /// then wait for the rest of the device too.)
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// let stream = cuda_safe::Context::primary(0)?.new_stream()?;
+/// let x = stream.upload(&[1.0_f32, 2.0])?;
+/// let mut y = stream.zeros::<f32>(2)?;
+/// cuda_kernels::axpy(&stream, 3.0, &x, &mut y)?;
+/// assert_eq!(stream.download(&y)?, [3.0, 6.0]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[doc(alias("cuMemFree", "cuMemFreeAsync", "cudaFree", "hipFree"))]
 pub struct Buffer<T> {
     pub(super) allocation: Arc<Allocation>,
@@ -32,6 +42,12 @@ impl Stream {
     /// Allocates `len` elements from the context's [pool](crate::Pool), and queues their clearing.
     ///
     /// If the device is full it waits for the context, in case dropped buffers then make room.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the device is still full after
+    /// that, and with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the size in bytes
+    /// overflows.
     #[doc(alias("cuMemAlloc", "cuMemAllocAsync", "cudaMalloc", "cudaMallocAsync", "hipMalloc"))]
     #[doc(alias = "hipMallocAsync")]
     #[track_caller]
@@ -39,7 +55,11 @@ impl Stream {
         Buffer::allocate(self, None, len)?.zeroed(self)
     }
 
-    /// Allocates `len` elements and leaves them as they were.
+    /// Allocates `len` elements as [`zeros`](Self::zeros) does, but does not clear them.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`zeros`](Self::zeros) does.
     ///
     /// # Safety
     ///
@@ -96,7 +116,8 @@ impl<T: Pod> Buffer<T> {
         Ok(self)
     }
 
-    /// As [`cast`](Self::cast), but it takes the buffer, as when a file's bytes have been uploaded.
+    /// Reinterprets the buffer as another type, as when a file's bytes have been uploaded. Unlike
+    /// [`cast`](Self::cast), it takes ownership. It makes no CUDA call.
     ///
     /// ```
     /// # cuda_sim::install_if_no_gpu();
@@ -105,6 +126,10 @@ impl<T: Pod> Buffer<T> {
     /// assert_eq!(stream.download(&weights)?, [1.5]);
     /// # Ok::<(), cuda_safe::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`cast`](Self::cast) does, and gives the buffer back.
     #[track_caller]
     pub fn into_cast<U: Pod>(self) -> Result<Buffer<U>, Refused<Self>> {
         match self.cast::<U>().map(|view| view.len) {
@@ -119,20 +144,34 @@ impl<T: Pod> Buffer<T> {
         Buffer { allocation: self.allocation, len, element: PhantomData }
     }
 
-    /// The device address, which is valid while the buffer lives. It is 0 for an empty buffer.
+    /// Returns the device address, which is valid while the buffer lives. It is 0 for an empty buffer.
+    ///
+    /// A buffer that is made in a capture with a [`GraphPool`](crate::GraphPool), and outlives that
+    /// capture, moves to a new address when the capture ends.
     pub fn as_raw(&self) -> CUdeviceptr {
         self.allocation.whole().address()
     }
 
-    /// Waits for all work on the buffer, and gives up ownership. Free the address with
-    /// `cuMemFree`. It does not keep its context alive. It fails while a graph or a texture uses the
-    /// buffer, and for memory that was imported.
+    /// Waits for all work on the buffer, and gives up ownership. Free the address with `cuMemFree`. The
+    /// address does not keep its context alive.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InUse`](crate::ErrorKind::InUse) while a graph or a texture uses the buffer, and
+    /// with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the memory was imported or is
+    /// only part of an allocation. The buffer is then dropped.
     #[track_caller]
     pub fn into_raw(self) -> Result<CUdeviceptr> {
         self.allocation.release()
     }
 
     /// Takes ownership of device memory. Later uses follow what is now queued on `stream`.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `raw` is null or
+    /// misaligned or the size overflows, and with [`Capture`](crate::ErrorKind::Capture) if this thread
+    /// is capturing `stream`. The memory is then still yours.
     ///
     /// # Safety
     ///
@@ -145,6 +184,10 @@ impl<T: Pod> Buffer<T> {
 
     /// Uses device memory that something else owns, and drops `owner` after the last use has
     /// finished. Later uses follow what is now queued on `stream`.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`from_raw`](Self::from_raw) does, and then drops `owner`.
     ///
     /// # Safety
     ///

@@ -8,8 +8,12 @@ use crate::error::Result;
 use crate::raw::driver;
 
 impl Context {
-    /// The bytes that its device has set aside for allocations inside graphs. Buffers are never
+    /// Returns the bytes that its device has set aside for allocations inside graphs. Buffers are never
     /// among them, but a captured library may make such allocations.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[doc(alias("cuDeviceGetGraphMemAttribute", "cudaDeviceGetGraphMemAttribute"))]
     #[track_caller]
     pub fn graph_bytes(&self) -> Result<usize> {
@@ -22,8 +26,12 @@ impl Context {
         Ok(bytes as usize)
     }
 
-    /// Gives back the [graph memory](Self::graph_bytes) that no queued replay needs. A full
-    /// device does this by itself.
+    /// Frees the [graph memory](Self::graph_bytes) that no queued replay needs. An allocation that
+    /// finds the device full does this for you.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[doc(alias("cuDeviceGraphMemTrim", "cudaDeviceGraphMemTrim", "hipDeviceGraphMemTrim"))]
     #[track_caller]
     pub fn trim_graph_memory(&self) -> Result<()> {

@@ -41,6 +41,12 @@ pub struct Managed<T> {
 
 impl Context {
     /// Allocates `len` zeroed elements of managed memory.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if there is no room, with
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the size in bytes overflows, and with
+    /// the driver's error on a device without managed memory.
     #[doc(alias("cuMemAllocManaged", "cudaMallocManaged", "hipMallocManaged"))]
     #[track_caller]
     pub fn managed<T: Pod>(&self, len: usize) -> Result<Managed<T>> {
@@ -72,11 +78,14 @@ impl Context {
 }
 
 impl<T: Pod> Managed<T> {
-    /// Waits for queued work that writes the buffer, and lends its contents.
+    /// Waits for queued work that writes the buffer, and returns a guard that derefs to its contents.
     ///
-    /// It fails if any visible GPU lacks [concurrent access](Attribute::CONCURRENT_MANAGED_ACCESS), as there
-    /// any running kernel bars the host from all managed memory. [Copies](crate::Stream::copy) work
-    /// everywhere.
+    /// # Errors
+    ///
+    /// It fails as [`Pinned::read`](crate::Pinned::read) does. It also fails with
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if any visible GPU lacks [concurrent
+    /// access](Attribute::CONCURRENT_MANAGED_ACCESS), since a running kernel there bars the host from
+    /// all managed memory; [copies](crate::Stream::copy) work everywhere.
     #[track_caller]
     pub fn read(&self) -> Result<ReadGuard<'_, T>> {
         self.view().region.check_host_accessible()?;
@@ -84,7 +93,11 @@ impl<T: Pod> Managed<T> {
         unsafe { self.read_unchecked() }
     }
 
-    /// As [`read`](Self::read), but it waits for readers too, and lends the contents to change.
+    /// Waits for queued work that reads or writes the buffer, and returns a guard to change it through.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`read`](Self::read) does.
     #[track_caller]
     pub fn write(&mut self) -> Result<WriteGuard<'_, T>> {
         self.view().region.check_host_accessible()?;
@@ -92,7 +105,11 @@ impl<T: Pod> Managed<T> {
         unsafe { self.write_unchecked() }
     }
 
-    /// As [`read`](Self::read), on any device.
+    /// Does what [`read`](Self::read) does, even on a device without concurrent access.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`Pinned::read`](crate::Pinned::read) does.
     ///
     /// # Safety
     ///
@@ -104,7 +121,11 @@ impl<T: Pod> Managed<T> {
         unsafe { ReadGuard::new(self.view(), false) }
     }
 
-    /// As [`write`](Self::write), on any device.
+    /// Does what [`write`](Self::write) does, even on a device without concurrent access.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`Pinned::write`](crate::Pinned::write) does.
     ///
     /// # Safety
     ///

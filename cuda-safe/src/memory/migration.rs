@@ -67,6 +67,11 @@ fn movable(memory: &impl Memory) -> Result<Option<Region<'_>>> {
 impl Context {
     /// Gives advice on some [`Managed`] memory, widened to whole pages. It changes only speed, and
     /// does nothing on a device without concurrent access.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the memory is not
+    /// managed.
     #[doc(alias("cuMemAdvise", "cudaMemAdvise", "hipMemAdvise"))]
     #[track_caller]
     pub fn advise(&self, memory: &impl Memory, advice: Advice) -> Result<()> {
@@ -88,6 +93,11 @@ impl Context {
 impl Stream {
     /// Queues moving some [`Managed`] memory, which is far quicker than faulting it in page by
     /// page. It changes only speed, and does nothing on a device without concurrent access.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the memory is not
+    /// managed, and with [`Capture`](crate::ErrorKind::Capture) if this thread is capturing the stream.
     #[doc(alias("cuMemPrefetchAsync", "cudaMemPrefetchAsync", "hipMemPrefetchAsync"))]
     #[track_caller]
     pub fn prefetch(&self, memory: &impl Memory, to: Processor) -> Result<()> {
@@ -100,8 +110,14 @@ impl Stream {
         })
     }
 
-    /// Queues a change of who may use a managed buffer. With concurrent managed access that is only a
-    /// hint. Without, only [`Attach::Global`] is safe, and the others are refused.
+    /// Queues a change of which streams may use a managed buffer. With concurrent managed access that
+    /// is only a hint.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`attach_unchecked`](Self::attach_unchecked) does. If a device lacks concurrent
+    /// managed access, anything but [`Attach::Global`] fails with
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument).
     #[doc(alias("cuStreamAttachMemAsync", "cudaStreamAttachMemAsync", "hipStreamAttachMemAsync"))]
     #[track_caller]
     pub fn attach<T: Pod>(&self, memory: &mut Managed<T>, to: Attach) -> Result<()> {
@@ -114,8 +130,15 @@ impl Stream {
         unsafe { self.attach_unchecked(memory, to) }
     }
 
-    /// As [`attach`](Self::attach), on any device. It lets the host [touch](Managed::read_unchecked) the
-    /// buffer while the streams that it is not attached to are busy.
+    /// Does what [`attach`](Self::attach) does, on any device. It lets the host
+    /// [touch](Managed::read_unchecked) the buffer while the streams that it is not attached to are
+    /// busy.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the buffer came from
+    /// `borrow_raw`, and with [`Capture`](crate::ErrorKind::Capture) if this thread is capturing the
+    /// stream.
     ///
     /// # Safety
     ///

@@ -7,15 +7,22 @@ macro_rules! owner {
         owner!($name);
 
         impl<T: $crate::Pod> $name<T> {
-            /// The address, which is valid while the buffer lives. It is null for an empty buffer.
+            /// Returns the address, which is valid while the buffer lives. It is null for an empty
+            /// buffer.
             pub fn as_raw(&self) -> *mut T {
                 self.allocation.whole().host().cast()
             }
 
-            /// Waits for all work on the buffer, and gives up ownership. It fails while a graph uses
-            /// the buffer. The result does not keep its context alive.
+            /// Waits for all work on the buffer, and gives up ownership. The result does not keep
+            /// its context alive.
             ///
             $(#[$freeing])*
+            ///
+            /// # Errors
+            ///
+            /// It fails with [`InUse`](crate::ErrorKind::InUse) while a graph uses the buffer, and with
+            /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if an alignment of more than 256
+            /// bytes has put the buffer past the start of its allocation. The buffer is then dropped.
             #[track_caller]
             pub fn into_raw(self) -> $crate::Result<*mut T> {
                 let raw = self.as_raw();
@@ -30,7 +37,7 @@ macro_rules! owner {
                 Self { allocation, len, element: std::marker::PhantomData }
             }
 
-            /// The context that it was made in.
+            /// Returns the context that it was made in.
             pub fn context(&self) -> &$crate::Context {
                 self.allocation.whole().context()
             }

@@ -10,8 +10,12 @@ use crate::error::{Code, Error, Result};
 use crate::raw::{check_not_forked, driver};
 
 impl Device {
-    /// Whether it can be given [direct access](Context::enable_peer_access) to `peer`'s memory.
+    /// Returns whether it can be given [direct access](Context::enable_peer_access) to `peer`'s memory.
     /// A device is not its own peer.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[doc(alias("cuDeviceCanAccessPeer", "cudaDeviceCanAccessPeer", "hipDeviceCanAccessPeer"))]
     #[track_caller]
     pub fn can_access_peer(self, peer: Self) -> Result<bool> {
@@ -23,10 +27,15 @@ impl Device {
 }
 
 impl Context {
-    /// Lets this context's kernels and streams use `peer`'s buffers, present and future, for as
-    /// long as both live. It fails unless their devices [allow](Device::can_access_peer) it.
+    /// Lets this context's kernels and streams use `peer`'s buffers, present and future, for as long as
+    /// both contexts live.
     ///
     /// Doing it again is harmless, and a [peer copy](crate::Route::Peer) does it both ways.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the devices do not
+    /// [allow](Device::can_access_peer) peer access, or this device has as many peers as it can take.
     #[doc(alias("cuCtxEnablePeerAccess", "cudaDeviceEnablePeerAccess"))]
     #[doc(alias("cuMemPoolSetAccess", "hipDeviceEnablePeerAccess"))]
     #[track_caller]

@@ -15,7 +15,7 @@ use cuda_sys::driver::CUdeviceptr;
 pub struct DevicePtr<T>(CUdeviceptr, PhantomData<fn() -> T>);
 
 impl<T> DevicePtr<T> {
-    /// The null pointer.
+    /// Returns the null pointer.
     pub const fn null() -> Self {
         Self::from_raw(0)
     }
@@ -25,22 +25,22 @@ impl<T> DevicePtr<T> {
         Self(raw, PhantomData)
     }
 
-    /// The address, as the driver API takes it.
+    /// Returns the address, as the driver API takes it.
     pub const fn as_raw(self) -> CUdeviceptr {
         self.0
     }
 
-    /// The address, as the runtime API and C libraries take it.
+    /// Returns the address, as the runtime API and C libraries take it.
     pub fn as_ptr(self) -> *mut T {
         std::ptr::with_exposed_provenance_mut(self.0 as usize)
     }
 
-    /// Whether it is the null pointer.
+    /// Returns whether it is the null pointer.
     pub const fn is_null(self) -> bool {
         self.0 == 0
     }
 
-    /// The same address, for another type.
+    /// Returns the same address, for another type.
     pub const fn cast<U>(self) -> DevicePtr<U> {
         DevicePtr::from_raw(self.0)
     }

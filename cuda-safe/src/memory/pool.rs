@@ -57,14 +57,24 @@ pub struct PoolUsage {
 }
 
 impl Context {
-    /// The pool that [`Stream::zeros`] and the like use. It fails on a device without pools.
+    /// Returns the pool that [`Stream::zeros`], [`Stream::upload`] and the like allocate from.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) on a device without memory
+    /// pools.
     #[track_caller]
     pub fn pool(&self) -> Result<Pool> {
         self.check_pools()?;
         Ok(Pool { raw: self.own_pool()?.clone(), ctx: self.clone() })
     }
 
-    /// Creates an empty pool. It fails on a device without pools.
+    /// Creates an empty pool.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) on a device without memory
+    /// pools.
     #[doc(alias("cuMemPoolCreate", "cudaMemPoolCreate", "hipMemPoolCreate"))]
     #[track_caller]
     pub fn new_pool(&self) -> Result<Pool> {
@@ -86,7 +96,12 @@ impl Context {
 }
 
 impl Stream {
-    /// As [`zeros`](Self::zeros), from a pool of this stream's context.
+    /// Allocates `len` elements from `pool`, and queues their clearing.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`zeros`](Self::zeros) does, and with
+    /// [`WrongContext`](crate::ErrorKind::WrongContext) if the pool is not of this stream's context.
     #[doc(alias("cuMemAllocFromPoolAsync", "cudaMallocFromPoolAsync", "hipMallocFromPoolAsync"))]
     #[track_caller]
     pub fn zeros_in<T: Pod>(&self, pool: &Pool, len: usize) -> Result<Buffer<T>> {
@@ -94,7 +109,11 @@ impl Stream {
         unsafe { self.uninit_in(pool, len)? }.zeroed(self)
     }
 
-    /// As [`uninit`](Self::uninit), from a pool of this stream's context.
+    /// Allocates `len` elements from `pool`, and does not clear them.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`zeros_in`](Self::zeros_in) does.
     ///
     /// # Safety
     ///
@@ -112,12 +131,16 @@ impl Stream {
 }
 
 impl Pool {
-    /// The context that it belongs to.
+    /// Returns the context that it belongs to.
     pub fn context(&self) -> &Context {
         &self.ctx
     }
 
-    /// How much it holds now, and has held. It does not wait.
+    /// Returns how much it holds now, and has held. It does not wait.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[doc(alias("cuMemPoolGetAttribute", "cudaMemPoolGetAttribute", "hipMemPoolGetAttribute"))]
     #[track_caller]
     pub fn usage(&self) -> Result<PoolUsage> {
@@ -139,6 +162,11 @@ impl Pool {
     /// Gives unused memory back to the device, until about `keep` bytes are reserved.
     ///
     /// It first waits for the context, since a dropped buffer is freed in stream order.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`Capture`](crate::ErrorKind::Capture) if a capture of the context is still open
+    /// after two seconds, as [`Context::synchronize`] does.
     #[doc(alias("cuMemPoolTrimTo", "cudaMemPoolTrimTo", "hipMemPoolTrimTo"))]
     #[track_caller]
     pub fn trim(&self, keep: usize) -> Result<()> {
@@ -147,13 +175,22 @@ impl Pool {
         self.ctx.scope(|| self.raw.trim(keep))
     }
 
-    /// How much may stay reserved when the host waits for the GPU. It starts as `usize::MAX`.
+    /// Returns how much may stay reserved when the host waits for the GPU. It starts as `usize::MAX`.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[track_caller]
     pub fn release_threshold(&self) -> Result<usize> {
         self.ctx.scope(|| self.raw.bytes(driver::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD))
     }
 
-    /// Has each wait for the GPU give unused memory back, while more than `bytes` are reserved.
+    /// Makes each wait for the GPU give unused memory back, while more than `bytes` are reserved. Any
+    /// value but `usize::MAX` also turns the streams' [caches](PoolUsage::cached) off for good.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[doc(alias("cuMemPoolSetAttribute", "cudaMemPoolSetAttribute", "hipMemPoolSetAttribute"))]
     #[track_caller]
     pub fn set_release_threshold(&self, bytes: usize) -> Result<()> {
@@ -162,19 +199,28 @@ impl Pool {
         self.ctx.scope(|| self.raw.caches.empty().and(self.raw.set_release_threshold(bytes)))
     }
 
-    /// The driver's handle, which is valid while this pool lives.
+    /// Returns the driver's handle, which is valid while this pool lives.
     pub fn as_raw(&self) -> CUmemoryPool {
         self.raw.as_raw()
     }
 
     /// Gives up ownership. Do not destroy the handle while a clone, or a buffer from one, is
     /// alive; nor, if it is a context's own pool, while the context is.
+    ///
+    /// # Errors
+    ///
+    /// It never fails. It returns a `Result` to match the other types' `into_raw`.
     pub fn into_raw(self) -> Result<CUmemoryPool> {
         self.raw.ownership.disown();
         Ok(self.as_raw())
     }
 
     /// Takes ownership of a pool. Its settings stay as they are.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `raw` is null, and with
+    /// the driver's error if the context's peers cannot be given access to the pool.
     ///
     /// # Safety
     ///
@@ -186,6 +232,10 @@ impl Pool {
 
     /// Uses a pool that something else owns, such as the default one, and holds `owner` for as
     /// long as it is needed. It is trimmed only on request.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`from_raw`](Self::from_raw) does, and then drops `owner`.
     ///
     /// # Safety
     ///

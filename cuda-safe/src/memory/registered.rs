@@ -76,6 +76,11 @@ impl Context {
     /// assert_eq!(pinned.into_vec()?, [7, 7, 7]);
     /// # Ok::<(), cuda_safe::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// It fails with the driver's error if the memory is registered already or cannot be page-locked,
+    /// and gives `owner` back.
     #[doc(alias("cuMemHostRegister", "cudaHostRegister", "hipHostRegister"))]
     #[doc(alias("cudaHostGetDevicePointer", "hipHostGetDevicePointer"))]
     #[doc(alias = "cuMemHostGetDevicePointer")]
@@ -107,6 +112,10 @@ impl<T: Pod> Pinned<T> {
     /// Waits for all work on the buffer, and returns its contents. A `Vec` that was
     /// [registered](Context::register) comes back itself, unless a graph uses it. Anything else
     /// is copied.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`read`](Self::read) does, and the buffer is then dropped.
     #[doc(alias("cuMemHostUnregister", "cudaHostUnregister", "hipHostUnregister"))]
     #[track_caller]
     pub fn into_vec(self) -> Result<Vec<T>> {

@@ -42,7 +42,8 @@ impl<T: Pod> SharedBuffer<T> {
     ///
     /// # Errors
     ///
-    /// It fails if the range is out of bounds.
+    /// It fails with [`OutOfBounds`](crate::ErrorKind::OutOfBounds) if the range is backwards or
+    /// reaches past the end.
     #[track_caller]
     pub fn part(&self, range: impl RangeBounds<usize>) -> Result<Self> {
         let Range { start, end } = checked_range(&range, self.range.len())?;
@@ -54,7 +55,8 @@ impl<T: Pod> SharedBuffer<T> {
     ///
     /// # Errors
     ///
-    /// It fails, and gives `self` back, while a clone or another part is alive.
+    /// It fails with [`InUse`](crate::ErrorKind::InUse), and gives `self` back, while a clone or
+    /// another part is alive.
     #[track_caller]
     pub fn into_buffer(self) -> Result<Buffer<T>, Refused<Self>> {
         match Arc::try_unwrap(self.buffer) {

@@ -71,22 +71,27 @@ impl<'a, T: Pod> View<'a, T> {
 /// `$life` is how long the results may live: a `View` can hand on its own borrow.
 macro_rules! shared_methods {
     ($life:lifetime, |$this:ident| $view:expr) => {
-        /// The number of elements.
+        /// Returns the number of elements.
         pub fn len(&self) -> usize {
             $crate::Memory::view(self).len
         }
 
-        /// Whether there are no elements.
+        /// Returns whether there are no elements.
         pub fn is_empty(&self) -> bool {
             self.len() == 0
         }
 
-        /// The address of the first element, as kernels see it.
+        /// Returns the address of the first element, as kernels see it.
         pub fn device_ptr(&self) -> $crate::DevicePtr<T> {
             $crate::DevicePtr::from_raw($crate::Memory::view(self).region.address())
         }
 
-        /// A view of some elements. It fails if the range is backwards or out of bounds.
+        /// Returns a view of some of the elements.
+        ///
+        /// # Errors
+        ///
+        /// It fails with [`OutOfBounds`](crate::ErrorKind::OutOfBounds) if the range is backwards or
+        /// reaches past the end.
         #[inline]
         #[track_caller]
         pub fn slice(
@@ -97,7 +102,11 @@ macro_rules! shared_methods {
             $view.checked_part(&range)
         }
 
-        /// Views of `size` elements each, the last perhaps fewer. It fails if `size` is 0.
+        /// Returns views of `size` elements each. The last may have fewer.
+        ///
+        /// # Errors
+        ///
+        /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `size` is 0.
         #[track_caller]
         pub fn chunks(
             &self,
@@ -107,7 +116,12 @@ macro_rules! shared_methods {
             $view.parts(size)
         }
 
-        /// The same bytes as another type. It fails if their size or alignment does not suit `U`.
+        /// Returns a view of the same bytes as another type.
+        ///
+        /// # Errors
+        ///
+        /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) unless the bytes are a
+        /// whole number of `U`, at an address that is aligned for `U`.
         #[track_caller]
         pub fn cast<U: $crate::Pod>(&self) -> $crate::Result<$crate::View<$life, U>> {
             let $this = self;
@@ -118,7 +132,12 @@ macro_rules! shared_methods {
 
 macro_rules! exclusive_methods {
     () => {
-        /// As [`slice`](Self::slice), for writing.
+        /// Returns a writable view of some of the elements.
+        ///
+        /// # Errors
+        ///
+        /// It fails with [`OutOfBounds`](crate::ErrorKind::OutOfBounds) if the range is backwards or
+        /// reaches past the end.
         #[inline]
         #[track_caller]
         pub fn slice_mut(
@@ -128,7 +147,11 @@ macro_rules! exclusive_methods {
             self.slice(range).map($crate::ViewMut)
         }
 
-        /// The elements before `mid`, and the rest. It fails if `mid` is past the end.
+        /// Returns writable views of the elements before `mid`, and of the rest.
+        ///
+        /// # Errors
+        ///
+        /// It fails with [`OutOfBounds`](crate::ErrorKind::OutOfBounds) if `mid` is past the end.
         #[track_caller]
         pub fn split_at_mut(
             &mut self,
@@ -137,7 +160,11 @@ macro_rules! exclusive_methods {
             Ok(($crate::ViewMut(self.slice(..mid)?), $crate::ViewMut(self.slice(mid..)?)))
         }
 
-        /// As [`chunks`](Self::chunks), for writing.
+        /// Returns writable views of `size` elements each. The last may have fewer.
+        ///
+        /// # Errors
+        ///
+        /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `size` is 0.
         #[track_caller]
         pub fn chunks_mut(
             &mut self,
@@ -146,13 +173,17 @@ macro_rules! exclusive_methods {
             Ok(self.chunks(size)?.map($crate::ViewMut))
         }
 
-        /// As [`cast`](Self::cast), for writing.
+        /// Returns a writable view of the same bytes as another type.
+        ///
+        /// # Errors
+        ///
+        /// It fails as [`cast`](Self::cast) does.
         #[track_caller]
         pub fn cast_mut<U: $crate::Pod>(&mut self) -> $crate::Result<$crate::ViewMut<'_, U>> {
             self.cast().map($crate::ViewMut)
         }
 
-        /// A kernel argument that can be given for several parameters, as in `add(a, b, a)`.
+        /// Returns a kernel argument that can be given for several parameters, as in `add(a, b, a)`.
         pub fn alias(&mut self) -> $crate::Alias<'_, T> {
             $crate::Alias($crate::Memory::view(self))
         }
@@ -166,8 +197,12 @@ impl<'a, T: Pod> View<'a, T> {
 }
 
 impl<'a, T: Pod> ViewMut<'a, T> {
-    /// As [`split_at_mut`](Self::split_at_mut), but the halves keep this view's borrow, so a loop
-    /// can cut one buffer into any number of unequal parts.
+    /// Splits the view as [`split_at_mut`](Self::split_at_mut) does, but the halves keep this view's
+    /// borrow, so a loop can cut one buffer into any number of unequal parts.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`OutOfBounds`](crate::ErrorKind::OutOfBounds) if `mid` is past the end.
     #[track_caller]
     pub fn into_split_at(self, mid: usize) -> Result<(Self, Self)> {
         Ok((Self(self.0.slice(..mid)?), Self(self.0.slice(mid..)?)))

@@ -9,6 +9,15 @@ use bytemuck::Pod;
 use super::Region;
 
 /// A shared borrow of part of any [`Memory`]: what `&[T]` is to a `Vec`.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// let stream = cuda_safe::Context::primary(0)?.new_stream()?;
+/// let buffer = stream.upload(&[1, 2, 3, 4])?;
+/// let middle = buffer.slice(1..3)?;
+/// assert_eq!(stream.download(&middle)?, [2, 3]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 pub struct View<'a, T> {
     pub(crate) region: Region<'a>,
     pub(crate) len: usize,
@@ -18,6 +27,18 @@ pub struct View<'a, T> {
 /// An exclusive borrow of part of any [`Memory`].
 ///
 /// Views that do not overlap can be written on different streams at once.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// let ctx = cuda_safe::Context::primary(0)?;
+/// let (first, second) = (ctx.new_stream()?, ctx.new_stream()?);
+/// let mut buffer = first.zeros::<i32>(4)?;
+/// let (mut left, mut right) = buffer.split_at_mut(2)?;
+/// first.fill(&mut left, 1)?;
+/// second.fill(&mut right, 2)?;
+/// assert_eq!(first.download(&buffer)?, [1, 1, 2, 2]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct ViewMut<'a, T>(pub(crate) View<'a, T>);
 
@@ -77,14 +98,14 @@ pub trait Memory {
     /// The element type.
     type Item: Pod;
 
-    /// All of it.
+    /// Returns a view of all the elements.
     fn view(&self) -> View<'_, Self::Item>;
 }
 
 /// [`Memory`] that can be written. Every write goes through `view_mut`, so your own type can copy
 /// shared storage there first.
 pub trait MemoryMut: Memory {
-    /// All of it.
+    /// Returns a writable view of all the elements.
     fn view_mut(&mut self) -> ViewMut<'_, Self::Item>;
 }
 

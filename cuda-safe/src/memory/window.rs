@@ -69,13 +69,21 @@ pub(crate) fn axes_of(size: impl Axes) -> ([usize; 3], usize) {
 }
 
 impl Window {
-    /// All of an array whose rows follow each other with no gap. It fails if its size overflows.
+    /// Creates a window over all of an array whose rows follow each other with no gap.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the size overflows.
     #[track_caller]
     pub fn new(extent: impl Axes) -> Result<Self> {
         Self::pitched(extent, extent.in_three(1)[0])
     }
 
-    /// All of an array whose rows start `row_pitch` elements apart. It fails if that is less than
+    /// Creates a window over all of an array whose rows start `row_pitch` elements apart.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the pitch is less than
     /// the width, or the size overflows.
     #[track_caller]
     pub fn pitched(extent: impl Axes, row_pitch: usize) -> Result<Self> {
@@ -105,8 +113,12 @@ impl Window {
         (same_rows && part.span() == self.span()).then_some(origin)
     }
 
-    /// The part that starts at `origin`. Axes left out start at 0 and have size 1. It fails if the
-    /// part does not lie within this window.
+    /// Returns the part that starts at `origin`. Axes left out start at 0 and have size 1.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`OutOfBounds`](crate::ErrorKind::OutOfBounds) if the part does not lie within
+    /// this window.
     #[track_caller]
     pub fn part<A: Axes>(self, origin: A, extent: A) -> Result<Self> {
         let (from, size) = (origin.in_three(0), extent.in_three(1));
@@ -129,22 +141,22 @@ impl Window {
         Self { offset, extent, ..self }
     }
 
-    /// The width, height and depth.
+    /// Returns the width, height and depth.
     pub fn extent(self) -> [usize; 3] {
         self.extent
     }
 
-    /// The index of its first element.
+    /// Returns the index of its first element.
     pub fn offset(self) -> usize {
         self.offset
     }
 
-    /// The elements from the start of one row to the start of the next.
+    /// Returns the elements from the start of one row to the start of the next.
     pub fn row_pitch(self) -> usize {
         self.row_pitch
     }
 
-    /// The elements from the start of one plane to the start of the next.
+    /// Returns the elements from the start of one plane to the start of the next.
     pub fn plane_pitch(self) -> usize {
         self.row_pitch * self.rows
     }
@@ -195,6 +207,10 @@ impl Window {
 impl Stream {
     /// Allocates a zeroed array of two or three dimensions, with each row padded to a multiple of
     /// 512 bytes. The window gives the [pitch](Window::row_pitch) for kernels.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`zeros`](Self::zeros) does.
     #[doc(alias("cuMemAllocPitch", "cudaMallocPitch", "cudaMalloc3D", "hipMallocPitch"))]
     #[track_caller]
     pub fn pitched<T: Pod>(&self, extent: impl Axes) -> Result<(Buffer<T>, Window)> {

@@ -65,6 +65,11 @@ macro_rules! adopters {
         ///
         $(#[$promise])*
         /// Nobody else may destroy it.
+        ///
+        /// # Errors
+        ///
+        /// It fails if an argument can be seen to be wrong, such as a null or misaligned address, and
+        /// as [any call can](crate::Error#failures-that-every-call-shares).
         #[track_caller]
         pub unsafe fn from_raw($($arg: $ty),*) -> $crate::Result<Self> {
             Self::adopt($($arg,)* $crate::raw::Ownership::owned())
@@ -76,6 +81,10 @@ macro_rules! adopters {
         ///
         $(#[$promise])*
         /// It must stay so until `owner` is dropped.
+        ///
+        /// # Errors
+        ///
+        /// It fails as [`from_raw`](Self::from_raw) does, and then drops `owner`.
         #[track_caller]
         pub unsafe fn borrow_raw(
             $($arg: $ty,)*

@@ -16,8 +16,21 @@ use crate::raw::{Handle, Mutex, Ownership, driver, lock, rank};
 
 /// A point in a stream's work, to wait for or to time. A stream [records](crate::Stream::record) it.
 ///
-/// Buffers are ordered without them. An event that was never recorded counts as done. One that was
-/// last recorded inside a capture can only be waited for by the streams of that capture.
+/// You need no events to order the uses of a buffer. An event that was never recorded counts as done.
+/// An event that was last recorded inside a capture can be waited for only by the streams of that
+/// capture.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// let ctx = cuda_safe::Context::primary(0)?;
+/// let (stream, start, end) = (ctx.new_stream()?, ctx.new_event()?, ctx.new_event()?);
+/// let mut x = stream.zeros::<f32>(256)?;
+/// stream.record(&start)?;
+/// stream.fill(&mut x, 1.0)?;
+/// stream.record(&end)?;
+/// println!("the fill took {:?}", end.elapsed_since(&start)?);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[doc(alias("CUevent", "cudaEvent_t", "cuEventDestroy", "cudaEventDestroy"))]
 #[doc(alias = "hipEventDestroy")]
 pub struct Event {
@@ -50,25 +63,25 @@ pub struct EventOptions {
 }
 
 impl EventOptions {
-    /// With timing, and without sleeping.
+    /// Returns the defaults: the event can be timed, and a wait for it does not sleep.
     pub fn new() -> Self {
         Self { timing: true, sleeping: false, shareable: false }
     }
 
-    /// Whether it takes a timestamp. Without one it is cheaper to record and to wait for.
+    /// Sets whether it takes a timestamp. Without one it is cheaper to record and to wait for.
     #[must_use]
     pub fn timing(self, timing: bool) -> Self {
         Self { timing, ..self }
     }
 
-    /// Whether [`Event::synchronize`] sleeps. That frees a core, and wakes later than spinning.
+    /// Sets whether [`Event::synchronize`] sleeps. That frees a core, and wakes later than spinning.
     #[doc(alias("CU_EVENT_BLOCKING_SYNC", "cudaEventBlockingSync"))]
     #[must_use]
     pub fn sleeping(self, sleeping: bool) -> Self {
         Self { sleeping, ..self }
     }
 
-    /// Whether it can be [exported](Event::export) to another process. If so it has no timing.
+    /// Sets whether it can be [exported](Event::export) to another process. If so it has no timing.
     #[doc(alias("CU_EVENT_INTERPROCESS", "cudaEventInterprocess"))]
     #[must_use]
     pub fn shareable(self, shareable: bool) -> Self {
@@ -84,6 +97,10 @@ impl Default for EventOptions {
 
 impl Context {
     /// Creates an event that can be timed.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[doc(alias("cuEventCreate", "cudaEventCreate", "hipEventCreate"))]
     #[track_caller]
     pub fn new_event(&self) -> Result<Event> {
@@ -91,6 +108,10 @@ impl Context {
     }
 
     /// Creates an event with flags.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[doc(alias("cudaEventCreateWithFlags", "hipEventCreateWithFlags"))]
     #[track_caller]
     pub fn new_event_with(&self, options: EventOptions) -> Result<Event> {
@@ -116,7 +137,7 @@ impl Event {
         Ok(Self { raw: Handle(raw), state: Mutex::default(), ownership, ctx: ctx.clone() })
     }
 
-    /// The context that it belongs to.
+    /// Returns the context that it belongs to.
     pub fn context(&self) -> &Context {
         &self.ctx
     }
@@ -135,7 +156,11 @@ impl Event {
         })
     }
 
-    /// Whether the work that it stands for has run. It does not wait.
+    /// Returns whether the work before the event's last recording has run. It does not wait.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`synchronize`](Self::synchronize) does.
     #[doc(alias("cuEventQuery", "cudaEventQuery", "hipEventQuery"))]
     #[track_caller]
     pub fn is_done(&self) -> Result<bool> {
@@ -143,7 +168,12 @@ impl Event {
         self.observe(|| ready(unsafe { cuEventQuery(self.as_raw()) }, "cuEventQuery"))
     }
 
-    /// Waits until the work that it stands for has run.
+    /// Waits until the work before the event's last recording has run.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`Capture`](crate::ErrorKind::Capture) if the event was last recorded inside a
+    /// capture. It also reports a [failure of the work](crate::Error#failures-of-queued-work).
     #[doc(alias("cuEventSynchronize", "cudaEventSynchronize", "hipEventSynchronize"))]
     #[track_caller]
     pub fn synchronize(&self) -> Result<()> {
@@ -151,9 +181,14 @@ impl Event {
         self.observe(|| unsafe { driver!(cuEventSynchronize(self.as_raw())) })
     }
 
-    /// The GPU's time from `start` to this event, to about half a microsecond.
+    /// Waits for both events, and returns the GPU's time from `start` to this one, to about half a
+    /// microsecond.
     ///
-    /// It waits for both. It fails if either is untimed or unrecorded, or if `start` came later.
+    /// # Errors
+    ///
+    /// It fails as [`synchronize`](Self::synchronize) does, with the driver's error if either event has
+    /// no timing or was never recorded, and with [`InvalidArgument`](crate::ErrorKind::InvalidArgument)
+    /// if `start` came later.
     #[doc(alias("cuEventElapsedTime", "cudaEventElapsedTime", "hipEventElapsedTime"))]
     #[track_caller]
     pub fn elapsed_since(&self, start: &Event) -> Result<Duration> {
@@ -168,18 +203,26 @@ impl Event {
         })
     }
 
-    /// The handle, for the driver and the runtime alike. It is valid while this event lives.
+    /// Returns the handle, for the driver and the runtime alike. It is valid while this event lives.
     pub fn as_raw(&self) -> CUevent {
         self.raw.0
     }
 
     /// Gives up ownership. The handle does not keep its context alive.
+    ///
+    /// # Errors
+    ///
+    /// It never fails. It returns a `Result` to match the other types' `into_raw`.
     pub fn into_raw(self) -> Result<CUevent> {
         self.ownership.disown();
         Ok(self.as_raw())
     }
 
     /// Takes ownership of an event.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `raw` is null.
     ///
     /// # Safety
     ///
@@ -190,6 +233,11 @@ impl Event {
     }
 
     /// Uses an event that something else owns, and holds `owner` for as long as it is needed.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `raw` is null, and then
+    /// drops `owner`.
     ///
     /// # Safety
     ///

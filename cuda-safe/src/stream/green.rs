@@ -93,6 +93,10 @@ impl Stream {
 
     /// Returns how many multiprocessors its kernels run on: those of its
     /// [`Partition`](crate::Partition), or else all of the GPU's.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[track_caller]
     pub fn multiprocessors(&self) -> Result<u32> {
         match self.partition() {

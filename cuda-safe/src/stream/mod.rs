@@ -47,6 +47,17 @@ static STREAMS: Mutex<rank::List, BTreeMap<[usize; 2], Weak<StreamState>>> =
 ///
 /// Calls return once their work is queued, unless they say otherwise. Dropping a stream does not
 /// wait, and its work still runs, unless it is the last holder of its [`Context`].
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// let ctx = cuda_safe::Context::primary(0)?;
+/// let (first, second) = (ctx.new_stream()?, ctx.new_stream()?);
+/// let x = first.upload(&[1, 2, 3])?;
+/// let mut y = second.zeros::<i32>(3)?;
+/// second.copy(&x, &mut y)?; // The GPU runs this after the upload, with no event in your code.
+/// assert_eq!(second.download(&y)?, [1, 2, 3]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[doc(alias("CUstream", "cudaStream_t", "cuStreamDestroy", "cudaStreamDestroy"))]
 #[doc(alias = "hipStreamDestroy")]
 #[derive(Clone)]
@@ -81,19 +92,19 @@ pub struct StreamOptions {
 }
 
 impl StreamOptions {
-    /// Priority 0, and no ordering against the default stream.
+    /// Returns the defaults: priority 0, and no ordering against the default stream.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Kernels with lower numbers are started first where the GPU can choose; copies ignore it.
-    /// The driver clamps it to [`Context::stream_priorities`].
+    /// Sets the priority. Kernels with lower numbers start first where the GPU can choose; copies
+    /// ignore it. The driver clamps it to [`Context::stream_priorities`].
     #[must_use]
     pub fn priority(self, priority: i32) -> Self {
         Self { priority, ..self }
     }
 
-    /// Whether the stream and the [default stream](Context::default_stream) wait for each other.
+    /// Sets whether the stream and the [default stream](Context::default_stream) wait for each other.
     #[must_use]
     pub fn blocking(self, blocking: bool) -> Self {
         Self { blocking, ..self }
@@ -112,6 +123,10 @@ impl Context {
     /// Creates a stream that runs independently of all others, the default stream included.
     ///
     /// Whenever the number of live streams has grown by some forty, the driver waits for the device.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[doc(alias("cuStreamCreate", "cudaStreamCreate", "hipStreamCreate"))]
     #[track_caller]
     pub fn new_stream(&self) -> Result<Stream> {
@@ -119,6 +134,11 @@ impl Context {
     }
 
     /// Creates a stream with a priority or flags.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares). A priority out of
+    /// range is clamped, and is not an error.
     #[doc(alias("cuStreamCreateWithPriority", "cudaStreamCreateWithPriority"))]
     #[doc(alias("cudaStreamCreateWithFlags", "hipStreamCreateWithPriority"))]
     #[track_caller]
@@ -131,13 +151,17 @@ impl Context {
         self.scope(|| options.create())
     }
 
-    /// Stream 0, which C code uses when it names none.
+    /// Returns the legacy default stream, stream 0, which C code uses when it names none.
     #[doc(alias("CU_STREAM_LEGACY", "cudaStreamLegacy"))]
     pub fn default_stream(&self) -> Stream {
         Stream::wrap(self, CU_STREAM_LEGACY, Ownership::borrowed(()))
     }
 
-    /// The priorities that differ from each other, from the most urgent to the least.
+    /// Returns the range of stream priorities, from the most urgent to the least.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[doc(alias("cuCtxGetStreamPriorityRange", "hipDeviceGetStreamPriorityRange"))]
     #[track_caller]
     pub fn stream_priorities(&self) -> Result<RangeInclusive<i32>> {
@@ -214,13 +238,18 @@ impl Stream {
         self.0.state.as_ref()?.host_jobs.get()?.watermark()
     }
 
-    /// The context that it belongs to.
+    /// Returns the context that it belongs to.
     #[inline]
     pub fn context(&self) -> &Context {
         &self.0.ctx
     }
 
-    /// Waits until all the work queued so far has run, callbacks too, and reports a failure of it.
+    /// Waits until all the work queued so far has run, including callbacks.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`Capture`](crate::ErrorKind::Capture) if this thread is capturing the stream. It
+    /// also reports a [failure of the work](crate::Error#failures-of-queued-work).
     #[doc(alias("cuStreamSynchronize", "cudaStreamSynchronize", "hipStreamSynchronize"))]
     #[track_caller]
     pub fn synchronize(&self) -> Result<()> {
@@ -268,7 +297,11 @@ impl Stream {
         self.context().check_poison()
     }
 
-    /// Whether all the work queued so far has run, callbacks too. It does not wait.
+    /// Returns whether all the work queued so far has run, callbacks too. It does not wait.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`synchronize`](Self::synchronize) does.
     #[doc(alias("cuStreamQuery", "cudaStreamQuery", "hipStreamQuery"))]
     #[track_caller]
     pub fn is_done(&self) -> Result<bool> {
@@ -297,7 +330,11 @@ impl Stream {
         queue(locked.raw())
     }
 
-    /// Its priority, after clamping.
+    /// Returns its priority, after clamping.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[doc(alias("cuStreamGetPriority", "cudaStreamGetPriority", "hipStreamGetPriority"))]
     #[track_caller]
     pub fn priority(&self) -> Result<i32> {
@@ -308,7 +345,11 @@ impl Stream {
         Ok(value)
     }
 
-    /// Whether it and the default stream wait for each other.
+    /// Returns whether it and the default stream wait for each other.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[doc(alias("cuStreamGetFlags", "cudaStreamGetFlags", "hipStreamGetFlags"))]
     #[track_caller]
     pub fn is_blocking(&self) -> Result<bool> {
@@ -324,7 +365,7 @@ impl Stream {
         Ok(u64::from(flags) & CU_STREAM_NON_BLOCKING.0 as u64 == 0)
     }
 
-    /// The handle, for the driver and the runtime alike. It is valid while this stream lives.
+    /// Returns the handle, for the driver and the runtime alike. It is valid while this stream lives.
     ///
     /// While a thread [captures](Self::capture) the stream, raw calls on the handle are recorded,
     /// whichever thread makes them.
@@ -340,6 +381,10 @@ impl Stream {
     ///
     /// A buffer keeps a clone of the stream that made it. Do not destroy the handle while any clone
     /// is alive.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`Capture`](crate::ErrorKind::Capture) if this thread is capturing the stream.
     #[track_caller]
     pub fn into_raw(self) -> Result<CUstream> {
         self.check_live("giving up a stream")?;
@@ -350,6 +395,11 @@ impl Stream {
     }
 
     /// Takes ownership of a stream.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `raw` is -1, which
+    /// DLPack uses for "no stream".
     ///
     /// # Safety
     ///
@@ -362,6 +412,10 @@ impl Stream {
 
     /// Uses a stream that something else owns, and holds `owner` for as long as it is needed.
     /// Null means the default stream, and `CU_STREAM_PER_THREAD` the [calling thread's](Context::per_thread_stream).
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`from_raw`](Self::from_raw) does, and then drops `owner`.
     ///
     /// # Safety
     ///

@@ -20,6 +20,10 @@ impl Context {
     ///
     /// Each operation costs four more driver calls than on an ordinary stream. If you hand the stream
     /// to another thread, that thread's work on it is ordered against this crate's work only.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[doc(alias("cudaStreamPerThread", "CU_STREAM_PER_THREAD", "hipStreamPerThread"))]
     #[track_caller]
     pub fn per_thread_stream(&self) -> Result<Stream> {

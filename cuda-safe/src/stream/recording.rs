@@ -109,7 +109,7 @@ pub fn outside_capture<R>(f: impl FnOnce() -> R) -> R {
 }
 
 impl Stream {
-    /// Whether the work that this thread queues here is recorded in a [capture](Self::capture).
+    /// Returns whether the work that this thread queues here is recorded in a [capture](Self::capture).
     #[doc(alias("cuStreamIsCapturing", "cudaStreamIsCapturing", "hipStreamIsCapturing"))]
     #[inline]
     pub fn is_capturing(&self) -> bool {

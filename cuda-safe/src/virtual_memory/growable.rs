@@ -28,6 +28,17 @@ const LARGEST_STEP: usize = 32 << 20;
 /// [`writes`](crate::Launch::writes). Any replay fails while the buffer lacks elements that were recorded.
 ///
 /// Dropping it waits for its last use.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// let ctx = cuda_safe::Context::primary(0)?;
+/// let (stream, mut cache) = (ctx.new_stream()?, ctx.growable::<u32>(1 << 20)?);
+/// stream.resize(&mut cache, 2)?;
+/// stream.fill(&mut cache, 7)?;
+/// stream.resize(&mut cache, 3)?;
+/// assert_eq!(stream.download(&cache)?, [7, 7, 0]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 pub struct Growable<T> {
     space: Space,
     len: usize,
@@ -38,6 +49,10 @@ pub struct Growable<T> {
 impl Context {
     /// Creates an empty buffer that can grow to `max_len` elements. That limit takes only
     /// addresses, so it may be far more than the device has.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`reserve`](Self::reserve) does.
     #[track_caller]
     pub fn growable<T: Pod>(&self, max_len: usize) -> Result<Growable<T>> {
         let absence = "the buffer has shrunk, and no longer has those elements";
@@ -47,12 +62,19 @@ impl Context {
 }
 
 impl Stream {
-    /// Gives `buffer` `len` elements. Those that it keeps are untouched.
+    /// Sets the length of `buffer` to `len`. The elements that it keeps are untouched.
     ///
-    /// Growing maps memory, and queues clearing the new elements. If it fails, as when the device
-    /// is full, the buffer is as it was. Shrinking waits for the work on the elements that go, and
-    /// frees their memory, less than 32 MiB of it excepted. When it maps or frees, the driver may
-    /// wait for other work too.
+    /// Growing maps memory, and queues clearing the new elements. Shrinking waits for the work on the
+    /// elements that go, and frees their memory, except for less than 32 MiB of it. When it maps or
+    /// frees, the driver may wait for other work too.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`OutOfBounds`](crate::ErrorKind::OutOfBounds) if `len` is more than the buffer's
+    /// limit, and with [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the device is full; the buffer
+    /// is then as it was. It fails with [`WrongContext`](crate::ErrorKind::WrongContext) on another
+    /// context's stream, and with [`Capture`](crate::ErrorKind::Capture) if this thread is capturing
+    /// the stream.
     #[track_caller]
     pub fn resize<T: Pod>(&self, buffer: &mut Growable<T>, len: usize) -> Result<()> {
         buffer.space.check_stream(self)?;
@@ -111,22 +133,22 @@ memory!(mut Growable<T>, |all| all.space.view(all.len));
 end!(mut Growable<T>);
 
 impl<T> Growable<T> {
-    /// The most elements that it can have.
+    /// Returns the most elements that it can have.
     pub fn max_len(&self) -> usize {
         self.max_len
     }
 
-    /// The device memory that it holds.
+    /// Returns the device memory that it holds.
     pub fn mapped_bytes(&self) -> usize {
         mapped_bytes(&self.space)
     }
 
-    /// The context that it belongs to.
+    /// Returns the context that it belongs to.
     pub fn context(&self) -> &Context {
         self.space.context()
     }
 
-    /// The device address, which never changes.
+    /// Returns the device address, which never changes.
     pub fn as_raw(&self) -> CUdeviceptr {
         self.space.start()
     }

@@ -31,7 +31,11 @@ fn properties(device: Device) -> CUmemAllocationProp {
 }
 
 impl Device {
-    /// The bytes in a page of [virtual memory](crate::virtual_memory), usually 2 MiB.
+    /// Returns the bytes in a page of [virtual memory](crate::virtual_memory), usually 2 MiB.
+    ///
+    /// # Errors
+    ///
+    /// It fails with the driver's error on a device without virtual memory management.
     #[doc(alias("cuMemGetAllocationGranularity", "hipMemGetAllocationGranularity"))]
     #[track_caller]
     pub fn page_bytes(self) -> Result<usize> {
@@ -44,6 +48,12 @@ impl Device {
 
 impl Context {
     /// Allocates at least `bytes` bytes, in whole [pages](Device::page_bytes). They read as zero.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the device is full, and with
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `bytes` is 0 or more than
+    /// `isize::MAX`.
     #[doc(alias("cuMemCreate", "hipMemCreate"))]
     #[track_caller]
     pub fn new_physical(&self, bytes: usize) -> Result<Physical> {
@@ -55,6 +65,11 @@ impl Context {
     /// Takes a share of the memory that [`export`](super::Reservation::export) gave `descriptor`
     /// for, which has `bytes` bytes. The descriptor stays yours, and can be closed at once. The
     /// memory lasts until every party has let go of it, or has died.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) unless `bytes` is one or
+    /// more whole pages, and with the driver's error if the descriptor is not one of exported memory.
     ///
     /// # Safety
     ///
@@ -118,22 +133,27 @@ impl Physical {
         inheritable.try_clone().map_err(|why| Error::io(format_args!("make a descriptor"), why))
     }
 
-    /// Its size.
+    /// Returns its size in bytes, which is a whole number of pages.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    /// The context that made it.
+    /// Returns the context that made it.
     pub fn context(&self) -> &Context {
         &self.ctx
     }
 
-    /// The handle, which is valid while this lives. Memory that was never mapped is uninitialised.
+    /// Returns the handle, which is valid while this lives. Memory that was never mapped is
+    /// uninitialised.
     pub fn as_raw(&self) -> CUmemGenericAllocationHandle {
         self.raw
     }
 
     /// Gives up ownership. Free the handle with `cuMemRelease`.
+    ///
+    /// # Errors
+    ///
+    /// It never fails. It returns a `Result` to match the other types' `into_raw`.
     pub fn into_raw(self) -> Result<CUmemGenericAllocationHandle> {
         self.ownership.disown();
         Ok(self.raw)

@@ -24,6 +24,21 @@ const ABSENCE: &str = "some of the memory is not mapped, or is protected against
 ///
 /// It is used as a buffer is, but work on elements that are not mapped is refused, so slice it.
 /// Dropping it waits for its last use.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// let ctx = cuda_safe::Context::primary(0)?;
+/// let (stream, page) = (ctx.new_stream()?, ctx.device().page_bytes()?);
+/// let mut bytes = ctx.reserve::<u8>(2 * page)?;
+/// bytes.map(&stream, 0, ctx.new_physical(page)?)?;
+/// stream.fill(&mut bytes.slice_mut(..2)?, 7)?;
+///
+/// // Move the memory, with its contents, to the second page.
+/// let memory = bytes.unmap(0)?;
+/// bytes.map(&stream, page, memory)?;
+/// assert_eq!(stream.download(&bytes.slice(page..page + 3)?)?, [7, 7, 0]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[doc(alias("cuMemAddressFree", "hipMemAddressFree"))]
 pub struct Reservation<T> {
     space: Space,
@@ -34,6 +49,12 @@ pub struct Reservation<T> {
 impl Context {
     /// Reserves addresses for `len` elements. That takes no memory, so it may be far more than the
     /// device has.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the size in bytes
+    /// overflows, and with the driver's error if there are not that many addresses or the device lacks
+    /// virtual memory management.
     #[doc(alias("cuMemAddressReserve", "hipMemAddressReserve"))]
     #[track_caller]
     pub fn reserve<T: Pod>(&self, len: usize) -> Result<Reservation<T>> {
@@ -46,10 +67,17 @@ impl Context {
 }
 
 impl<T: Pod> Reservation<T> {
-    /// Puts `memory` behind the elements from `index` on. New memory is cleared, on `stream`.
+    /// Maps `memory` at the elements from `index` on. New memory is cleared, on `stream`.
     ///
-    /// The element must start a [page](crate::Device::page_bytes), and the memory must fit and
-    /// overlap no other. It may be of another device, if this one can have peer access to that.
+    /// The memory may be another device's, if this one can have peer access to that device.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) unless the element starts a
+    /// [page](crate::Device::page_bytes), with [`OutOfBounds`](crate::ErrorKind::OutOfBounds) if the
+    /// memory does not fit, and with [`InUse`](crate::ErrorKind::InUse) if it would overlap another
+    /// mapping. It also refuses a stream that is capturing or is of another context. Every error gives
+    /// `memory` back.
     #[doc(alias("cuMemMap", "hipMemMap"))]
     #[track_caller]
     pub fn map(
@@ -140,8 +168,13 @@ impl<T: Pod> Reservation<T> {
         bytes.map(|bytes| start..start + bytes).ok_or_else(absent)
     }
 
-    /// Waits for the work on the memory that was mapped at `index`, and gives that back. After an
-    /// error it is still mapped, with [no access](Protection::NoAccess).
+    /// Waits for the work on the memory that was mapped at `index`, unmaps it, and returns it.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if no mapping starts at
+    /// `index`. If the wait or the driver fails, the memory is still mapped, with [no
+    /// access](Protection::NoAccess).
     #[doc(alias("cuMemUnmap", "hipMemUnmap"))]
     #[track_caller]
     pub fn unmap(&mut self, index: usize) -> Result<Physical> {
@@ -155,6 +188,10 @@ impl<T: Pod> Reservation<T> {
 
     /// Waits for the work on the memory that was mapped at `index`, and sets what may be done to it.
     /// Work that declares more is refused, and a kernel that does more faults.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`unmap`](Self::unmap) does.
     #[doc(alias("cuMemSetAccess", "hipMemSetAccess"))]
     #[track_caller]
     pub fn protect(&mut self, index: usize, protection: Protection) -> Result<()> {
@@ -174,6 +211,11 @@ impl<T: Pod> Reservation<T> {
 
     /// Waits for the work that writes the memory that was mapped at `index`, and returns a new
     /// descriptor for it, which another process can [import](Context::import_physical).
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if no mapping starts at
+    /// `index`, and with the driver's error if the memory cannot be exported as a file descriptor.
     #[cfg(unix)]
     #[doc(alias("cuMemExportToShareableHandle", "hipMemExportToShareableHandle"))]
     #[track_caller]
@@ -185,18 +227,23 @@ impl<T: Pod> Reservation<T> {
         })
     }
 
-    /// The context that it belongs to.
+    /// Returns the context that it belongs to.
     pub fn context(&self) -> &Context {
         self.space.context()
     }
 
-    /// The first address, which stays reserved while this lives.
+    /// Returns the first address, which stays reserved while this lives.
     pub fn as_raw(&self) -> CUdeviceptr {
         self.space.start()
     }
 
-    /// Gives up the addresses, and drops whatever is mapped. Free them with `cuMemAddressFree`, and
-    /// their size in whole pages. It fails while a graph or a texture uses them.
+    /// Waits for all work, drops whatever is mapped, and gives up the addresses. Free them with
+    /// `cuMemAddressFree`, and their size in whole pages.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InUse`](crate::ErrorKind::InUse) while a graph or a texture uses the addresses.
+    /// The reservation is then dropped.
     #[track_caller]
     pub fn into_raw(self) -> Result<CUdeviceptr> {
         self.space.release()

@@ -161,7 +161,7 @@ impl Space {
         Ok(self.mapped_mut().remove(&range.start).expect("it was mapped"))
     }
 
-    /// Queues clearing `range`, and protections uses that follow that.
+    /// Queues clearing `range`, and permits the uses that follow it.
     ///
     /// # Safety
     ///

@@ -5,7 +5,8 @@ use super::block::Size;
 use crate::context::Context;
 use crate::error::Result;
 
-/// How much a context may spend on copies of plain slices. Both things grow only on demand.
+/// The most threads and pinned memory that a context may use to copy plain slices, which are pageable.
+/// Both grow only on demand.
 ///
 /// ```
 /// # cuda_sim::install_if_no_gpu();
@@ -22,25 +23,25 @@ pub struct StagingOptions {
 }
 
 impl StagingOptions {
-    /// Up to 16 threads and 128 MiB.
+    /// Returns the defaults: up to 16 threads and 128 MiB.
     pub fn new() -> Self {
         Self { threads: 16, pinned_bytes: 128 << 20 }
     }
 
-    /// No threads and no pinned memory: the driver gets each slice itself, and every such copy
-    /// waits for its stream.
+    /// Returns options with no threads and no pinned memory. The driver then gets each slice itself,
+    /// and every such copy waits for its stream.
     pub fn off() -> Self {
         Self { threads: 1, pinned_bytes: 0 }
     }
 
-    /// The most threads for a copy, counting the caller's, so 0 and 1 start none. There are never
+    /// Sets the most threads for a copy, counting the caller's, so 0 and 1 start none. There are never
     /// more than the cores that the calling thread may use.
     #[must_use]
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: threads.max(1), ..self }
     }
 
-    /// The most pinned memory. Full speed needs 64 MiB, and less than 256 KiB means
+    /// Sets the most pinned memory. Full speed needs 64 MiB, and less than 256 KiB means
     /// [off](Self::off).
     #[must_use]
     pub fn pinned_bytes(self, pinned_bytes: usize) -> Self {
@@ -79,17 +80,21 @@ impl Context {
     ///
     /// Pinned memory beyond the new bound is freed, which may wait for the device. What a copy or
     /// a stream still holds is freed when that lets go of it.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[track_caller]
     pub fn set_staging(&self, options: StagingOptions) -> Result<()> {
         self.scope(|| self.slot::<BlockPool>().set_options(options))
     }
 
-    /// The present bounds for copies of plain slices.
+    /// Returns the present bounds for copies of plain slices.
     pub fn staging(&self) -> StagingOptions {
         self.slot::<BlockPool>().options()
     }
 
-    /// How much memory is pinned for copies of plain slices.
+    /// Returns how much memory is pinned for copies of plain slices.
     pub fn staging_bytes(&self) -> usize {
         self.slot::<BlockPool>().bytes()
     }

@@ -37,7 +37,7 @@ enum Levels {
 }
 
 impl Shape {
-    /// A line, a rectangle or a box, width first.
+    /// Describes a line, a rectangle or a box, width first.
     pub fn new(size: impl Axes) -> Self {
         let (size, axes) = axes_of(size);
         Self {
@@ -50,30 +50,30 @@ impl Shape {
         }
     }
 
-    /// The six square faces of a cube, in the order +x, −x, +y, −y, +z, −z.
+    /// Describes the six square faces of a cube, in the order +x, −x, +y, −y, +z, −z.
     pub fn cubemap(side: usize) -> Self {
         Self { cubemap: true, ..Self::new([side, side]) }
     }
 
-    /// That many lines, rectangles or cubes, which are never blended with each other.
+    /// Makes it a layered array of that many lines, rectangles or cubes, which filtering never blends.
     #[must_use]
     pub fn layers(self, layers: usize) -> Self {
         Self { layers: Some(layers), ..self }
     }
 
-    /// With that many mipmap levels, each half the size of the one before, rounded down.
+    /// Gives it that many mipmap levels, each half the size of the one before, rounded down.
     #[must_use]
     pub fn levels(self, levels: usize) -> Self {
         Self { levels: Levels::Exactly(levels), ..self }
     }
 
-    /// With every mipmap level, down to a single element.
+    /// Gives it every mipmap level, down to a single element.
     #[must_use]
     pub fn mipmapped(self) -> Self {
         Self { levels: Levels::All, ..self }
     }
 
-    /// Whether the API that it is [imported](crate::external) from can render into it, which
+    /// Sets whether the API that it is [imported](crate::external) from can render into it, which
     /// changes its layout.
     #[doc(alias = "CUDA_ARRAY3D_COLOR_ATTACHMENT")]
     #[must_use]
@@ -81,7 +81,8 @@ impl Shape {
         Self { color_attachment, ..self }
     }
 
-    /// The width, height and depth of the first level, as copies see it. Layers and faces are depth.
+    /// Returns the width, height and depth of the first level, as copies see it. Layers and faces are
+    /// depth.
     pub fn extent(self) -> [usize; 3] {
         let [width, height, depth] = self.size;
         let faces = if self.cubemap { FACES } else { 1 };
