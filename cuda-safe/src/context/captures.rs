@@ -62,7 +62,8 @@ impl Activity {
         if refused {
             return Err(Error::refused(
                 ErrorKind::Capture,
-                "a whole context cannot be waited for while it has a capture; wait for a stream",
+                "a whole context cannot be waited for while it has a capture; wait for a stream, \
+                 or end the capture first",
             ));
         }
         Ok(activity)

@@ -191,7 +191,7 @@ impl Context {
         }
         Err(Error::refused(
             crate::error::ErrorKind::WrongContext,
-            format!("{feature} works only in a device's primary context"),
+            format!("{feature} works only in a device's primary context; use `Context::primary`"),
         ))
     }
 

@@ -51,7 +51,7 @@ impl Stream {
             [Side::Array(src), Side::Array(dst)] if src.extent() != dst.extent() => {
                 let (from, to) = (src.extent(), dst.extent());
                 return Err(Error::invalid(format!(
-                    "cannot copy an array of {from:?} into {to:?}"
+                    "cannot copy an array of {from:?} into {to:?}; use `copy_window` for a part"
                 )));
             }
             [Side::Array(level), _] | [_, Side::Array(level)] => level.extent(),
@@ -141,7 +141,9 @@ impl Stream {
         if let (Place::Array(src, _), Place::Array(dst, _)) = (src, dst)
             && src.as_raw() == dst.as_raw()
         {
-            return Err(Error::invalid("a level of an array cannot be copied into itself"));
+            return Err(Error::invalid(
+                "a level of an array cannot be copied into itself; copy by way of a buffer",
+            ));
         }
         if [src, dst].iter().any(|end| matches!(end, Place::Array(level, _) if level.is_lent())) {
             self.check_live("a copy of an OpenGL image")?;
@@ -217,8 +219,11 @@ fn place(side: Side<'_>, window: Window, element: usize) -> Result<Result<Place<
         Side::Flat(End::Tracked(region)) => Ok(Place::Flat(region, window.in_bytes(element))),
         Side::Array(level) => {
             let whole = level.extent();
-            let foreign =
-                || Error::invalid(format!("the window is not a part of the array's {whole:?}"));
+            let foreign = || {
+                Error::invalid(format!(
+                    "the window is not a part of the array's {whole:?}; cut it from `Array::window`"
+                ))
+            };
             let [x, y, z] = window.origin_in(whole).ok_or_else(foreign)?;
             Ok(Place::Array(level, [x * element, y, z]))
         }

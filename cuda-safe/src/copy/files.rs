@@ -63,7 +63,7 @@ impl Stream {
             self.check_live("reading a file")?;
             let (needed, facts) = (end_of(&ends)?, file.metadata()?);
             if facts.is_file() && facts.len() < needed {
-                let text = format!("it is too short, with {}", facts.len());
+                let text = format!("it is too short, with {} bytes", facts.len());
                 let why = io::Error::new(io::ErrorKind::UnexpectedEof, text);
                 return Err(Error::io(format_args!("read the file up to byte {needed}"), why));
             }
@@ -95,7 +95,7 @@ impl Stream {
                 // SAFETY: the descriptor is open, and this only reads its flags.
                 if unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GETFL) } & libc::O_APPEND != 0 {
                     return Err(Error::invalid(
-                        "the file was opened to append, so it has no offsets",
+                        "the file was opened to append, so it has no offsets; open it for writing",
                     ));
                 }
             }

@@ -233,7 +233,9 @@ fn check_lengths<T>(src: Reading<'_, T>, dst: &Writing<'_, T>) -> Result<()> {
     if src_len == dst_len {
         return Ok(());
     }
-    Err(Error::invalid(format!("cannot copy {src_len} elements into {dst_len}")))
+    Err(Error::invalid(format!(
+        "cannot copy {src_len} elements into {dst_len}; slice one end so that the lengths match"
+    )))
 }
 
 fn bytes<T: Pod>(elements: &[T]) -> &[u8] {

@@ -57,7 +57,9 @@ impl Stream {
         check_lengths(Reading::Tracked(src), &Writing::Tracked(ViewMut(dst.0)))?;
         let (src, dst) = (src.region, dst.0.region);
         if src.is_pinned() || dst.is_pinned() {
-            return Err(Error::invalid("only a copy within device memory has a route to choose"));
+            return Err(Error::invalid(
+                "only a copy within device memory has a route to choose; use `copy` for pinned memory",
+            ));
         }
         let best = src.context().route_to(dst.context())?;
         if !(route == best || route == Route::Host || best == Route::Native) {

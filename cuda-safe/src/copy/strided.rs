@@ -45,7 +45,9 @@ impl Stream {
     {
         if from.extent() != to.extent() {
             let (from, to) = (from.extent(), to.extent());
-            return Err(Error::invalid(format!("cannot copy a window of {from:?} into {to:?}")));
+            return Err(Error::invalid(format!(
+                "cannot copy a window of {from:?} into {to:?}; the extents must be equal"
+            )));
         }
         let (src, dst) = (src.reading(), dst.writing());
         let dst_len = dst.as_reading().len();

@@ -69,7 +69,7 @@ impl Device {
         let count = Self::count()?;
         if index >= count {
             return Err(Error::invalid(format!(
-                "there is no device {index}: the count is {count}"
+                "there is no device {index}: the count is {count}, and indices start at 0"
             )));
         }
         let mut raw = 0;

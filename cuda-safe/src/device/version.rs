@@ -86,7 +86,8 @@ impl Version {
             found => Err(Error::refused(
                 ErrorKind::Unsupported,
                 format!(
-                    "{feature} needs a driver for CUDA {needed} or later, and this one is for {found}"
+                    "{feature} needs a driver for CUDA {needed} or later, and this one is for {found}; \
+                     update the driver"
                 ),
             )),
         }

@@ -44,7 +44,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// - **The driver reports an error.** [`function`](Self::function) and [`code`](Self::code) say which.
 ///   The kind is [`ErrorKind::Cuda`] unless a more exact one fits.
 /// - **The context is dead.** After a kernel's fault, every call fails with an error that
-///   [is fatal](Self::is_fatal). CUDA is asynchronous, so that kernel may have been launched much earlier.
+///   [is fatal](Self::is_fatal). CUDA is asynchronous, so the cause may be a much earlier kernel.
 /// - **The process is the child of a `fork`**, where CUDA cannot be used: [`ErrorKind::Forked`].
 /// - **The call is made inside a [host function](crate::Stream::launch_host)** or a CUPTI subscriber,
 ///   which may not call CUDA: [`ErrorKind::Deadlock`].

@@ -237,17 +237,21 @@ impl Allocation {
     #[track_caller]
     pub(crate) fn release(self: Arc<Self>) -> Result<CUdeviceptr> {
         if self.kind.is_mapped() {
-            return Err(Error::invalid("the memory is another API's or process's to free"));
+            return Err(Error::invalid(
+                "the memory is another API's or process's to free; use `as_raw`, and keep the buffer",
+            ));
         }
         if self.padding > 0 {
             return Err(Error::invalid(
-                "the element's alignment has put the buffer past the start of its allocation",
+                "the element's alignment has put the buffer past the start of its allocation, so its \
+                 address could not be freed; use `as_raw`, and keep the buffer",
             ));
         }
         let Some(alone) = Arc::into_inner(self) else {
             return Err(Error::refused(
                 ErrorKind::InUse,
-                "a texture or a graph still uses the memory, and will free it",
+                "a texture or a graph still uses the memory, and will free it; drop those before \
+                 calling `into_raw`",
             ));
         };
         if let Kind::Temporary { block, .. } = &alone.kind {

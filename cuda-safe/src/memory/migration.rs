@@ -59,7 +59,9 @@ impl Processor {
 fn movable(memory: &impl Memory) -> Result<Option<Region<'_>>> {
     let region = memory.view().region;
     if !region.is_managed() {
-        return Err(Error::invalid("only managed memory moves"));
+        return Err(Error::invalid(
+            "only managed memory can be prefetched or advised; allocate it with `Context::managed`",
+        ));
     }
     Ok(Some(region).filter(|region| region.bytes > 0 && region.is_host_accessible()))
 }
@@ -123,7 +125,8 @@ impl Stream {
     pub fn attach<T: Pod>(&self, memory: &mut Managed<T>, to: Attach) -> Result<()> {
         if to != Attach::Global && !memory.view().region.is_host_accessible() {
             return Err(Error::invalid(
-                "a device lacks concurrent managed access, so that needs `attach_unchecked`",
+                "a device lacks concurrent managed access, so only `Attach::Global` is safe; the \
+                 others need `attach_unchecked`",
             ));
         }
         // SAFETY: every stream may still use the buffer.
@@ -151,7 +154,9 @@ impl Stream {
     ) -> Result<()> {
         self.check_live("attaching memory")?;
         if !memory.allocation.ownership.is_owned() {
-            return Err(Error::invalid("attaching takes a whole allocation, and this is borrowed"));
+            return Err(Error::invalid(
+                "only a whole allocation can be attached, and a borrowed buffer may be part of one",
+            ));
         }
         let flags = match to {
             Attach::Global => CU_MEM_ATTACH_GLOBAL,

@@ -44,7 +44,9 @@ impl Context {
             return Ok(());
         }
         let (here, there) = (self.device().index(), peer.device().index());
-        Err(Error::invalid(format!("device {here} cannot have peer access to device {there}")))
+        Err(Error::invalid(format!(
+            "device {here} cannot have peer access to device {there}; `Stream::copy` works without it"
+        )))
     }
 
     /// Enables peer access, and says whether that could be done.

@@ -90,7 +90,9 @@ impl Context {
         if self.has_pools() {
             Ok(())
         } else {
-            Err(Error::invalid("the device has no memory pools"))
+            Err(Error::invalid(
+                "the device has no memory pools; `Stream::zeros` and `upload` work without one",
+            ))
         }
     }
 }
@@ -123,7 +125,7 @@ impl Stream {
         if pool.ctx != *self.context() {
             return Err(Error::refused(
                 ErrorKind::WrongContext,
-                "the pool belongs to another context than the stream",
+                "the pool belongs to another context than the stream; use a stream of `pool.context()`",
             ));
         }
         Buffer::allocate(self, Some(&pool.raw), len)

@@ -76,9 +76,12 @@ impl<'a> Region<'a> {
         match self.is_seen_by_host() {
             _ if self.is_host_accessible() => Ok(()),
             true => Err(Error::invalid(
-                "a device lacks concurrent managed access, so host access is `unsafe`; a copy is safe",
+                "a device lacks concurrent managed access, so host access is `unsafe`; use \
+                 `Stream::copy`, or `read_unchecked` and `write_unchecked`",
             )),
-            false => Err(Error::invalid("the host can reach only pinned or managed memory")),
+            false => Err(Error::invalid(
+                "the host can reach only pinned or managed memory; copy device memory there first",
+            )),
         }
     }
 

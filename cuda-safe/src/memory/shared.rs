@@ -24,7 +24,7 @@ use crate::error::{Error, ErrorKind, Refused, Result};
 /// ```
 ///
 /// It can be used wherever a [`View`](crate::View) can. The memory is freed with its last owner.
-/// A graph that was captured while the buffer could be written still writes it, in order.
+/// A graph or a tensor map that was made while the buffer could be written still writes it, in order.
 pub struct SharedBuffer<T> {
     buffer: Arc<Buffer<T>>,
     range: Range<usize>,

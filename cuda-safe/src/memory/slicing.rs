@@ -48,7 +48,7 @@ impl<'a, T: Pod> View<'a, T> {
     #[track_caller]
     pub(crate) fn parts(self, size: usize) -> Result<impl ExactSizeIterator<Item = Self>> {
         if size == 0 {
-            return Err(Error::invalid("the chunk size is 0"));
+            return Err(Error::invalid("the chunk size is 0, and must be at least 1"));
         }
         Ok((0..self.len).step_by(size).map(move |start| {
             self.part(start, size.min(self.len - start), size >= self.len - start)
@@ -60,7 +60,7 @@ impl<'a, T: Pod> View<'a, T> {
         let (bytes, size) = (self.region.bytes, size_of::<U>());
         if bytes.checked_rem(size) != Some(0) {
             return Err(Error::invalid(format!(
-                "{bytes} bytes do not divide into elements of {size}"
+                "{bytes} bytes do not divide into elements of {size} bytes"
             )));
         }
         check_alignment::<U>(self.region.address(), bytes)?;

@@ -153,7 +153,8 @@ impl Temporaries {
         let blocks = lock(&self.0).shared.as_ref().map(|shared| lock(shared).clone());
         let mut all = blocks.iter().flatten().filter_map(|block| block.whole().access(true));
         if all.any(|block| child.conflicts_with(&block)) {
-            let text = "a graph cannot be a child of another that has the same `GraphPool`";
+            let text = "a graph cannot be a child of another that has the same `GraphPool`, since they \
+                        would overwrite each other's buffers; capture one without the pool";
             return Err(Error::refused(ErrorKind::Capture, text));
         }
         Ok(())

@@ -129,7 +129,7 @@ impl Window {
             let whole = self.extent;
             return Err(Error::refused(
                 ErrorKind::OutOfBounds,
-                format!("{extent:?} at {origin:?} does not lie within {whole:?}"),
+                format!("a part of {extent:?} at {origin:?} does not lie within {whole:?}"),
             ));
         }
         Ok(self.unchecked_part(from, size))

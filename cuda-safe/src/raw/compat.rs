@@ -76,7 +76,7 @@ pub(crate) unsafe fn capture_point(stream: CUstream) -> Result<(CUgraph, Vec<CUg
         ))?;
         // The other outputs mean nothing otherwise.
         if status != CU_STREAM_CAPTURE_STATUS_ACTIVE {
-            let text = "an earlier failure has spoiled the capture";
+            let text = "an earlier failure has spoiled the capture; fix that, and capture again";
             return Err(Error::refused(ErrorKind::Capture, text));
         }
         Ok((graph, (0..count).map(|index| *after.add(index)).collect()))

@@ -63,7 +63,8 @@ pub(crate) fn check_may_call() -> Result<()> {
     if KIND.get() == ThreadKind::HostFunction {
         return Err(Error::refused(
             ErrorKind::Deadlock,
-            "a host function cannot call CUDA, nor can a CUPTI subscriber; a callback can",
+            "a host function cannot call CUDA, nor can a CUPTI subscriber; make the call in a \
+             callback from `Stream::add_callback`",
         ));
     }
     check_not_forked()

@@ -147,7 +147,8 @@ impl Event {
     fn observe<R>(&self, ask: impl FnOnce() -> Result<R>) -> Result<R> {
         self.ctx.scope(|| {
             let EventState { captured: None, blocker, .. } = lock(&self.state).clone() else {
-                let text = "the event was last recorded inside a capture";
+                let text = "the event was last recorded inside a capture, so the host cannot wait for \
+                            it or query it; record it again outside the capture";
                 return Err(Error::refused(ErrorKind::Capture, text));
             };
             let answer = ask()?;
@@ -198,8 +199,11 @@ impl Event {
             let mut millis = 0.0;
             // SAFETY: both handles are live and the output valid.
             unsafe { driver!(cuEventElapsedTime(&mut millis, start.as_raw(), self.as_raw()))? };
-            Duration::try_from_secs_f64(f64::from(millis) / 1e3)
-                .map_err(|_| Error::invalid("the start event came after the end event"))
+            Duration::try_from_secs_f64(f64::from(millis) / 1e3).map_err(|_| {
+                Error::invalid(
+                    "the start event came after the end event; call `end.elapsed_since(&start)`",
+                )
+            })
         })
     }
 

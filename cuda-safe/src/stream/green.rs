@@ -46,7 +46,9 @@ impl GreenContext {
 
     pub(crate) fn create_stream(&self, options: StreamOptions) -> Result<CUstream> {
         if options.blocking {
-            return Err(Error::invalid("a partition's stream cannot wait for the default stream"));
+            return Err(Error::invalid(
+                "a partition's stream cannot wait for the default stream; leave `blocking` off",
+            ));
         }
         let (ctx, _alone) = (self.as_context()?, lock(&self.raw));
         // SAFETY: the context is live, and the pop undoes the push.

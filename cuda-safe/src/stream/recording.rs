@@ -152,7 +152,10 @@ impl Stream {
     #[track_caller]
     pub(crate) fn check_live(&self, what: &str) -> Result<()> {
         if self.is_capturing() {
-            return Err(Error::refused(ErrorKind::Capture, format!("{what} cannot be captured")));
+            return Err(Error::refused(
+                ErrorKind::Capture,
+                format!("{what} cannot be captured; do it before or after the capture"),
+            ));
         }
         check_not_forked()
     }

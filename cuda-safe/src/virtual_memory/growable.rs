@@ -55,7 +55,7 @@ impl Context {
     /// It fails as [`reserve`](Self::reserve) does.
     #[track_caller]
     pub fn growable<T: Pod>(&self, max_len: usize) -> Result<Growable<T>> {
-        let absence = "the buffer has shrunk, and no longer has those elements";
+        let absence = "the buffer has shrunk, and no longer has those elements; resize it first";
         let space = Space::reserve::<T>(self, max_len, Protections::growing(absence))?;
         Ok(Growable { space, len: 0, max_len, element: PhantomData })
     }
@@ -82,7 +82,9 @@ impl Stream {
             let most = buffer.max_len;
             return Err(Error::refused(
                 ErrorKind::OutOfBounds,
-                format!("the buffer can have {most} elements, not {len}"),
+                format!(
+                    "the buffer can have {most} elements, not {len}; give `growable` a larger limit"
+                ),
             ));
         }
         let [old, new] = [buffer.len, len].map(|len| len * size_of::<T>());

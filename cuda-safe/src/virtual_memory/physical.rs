@@ -99,7 +99,9 @@ impl Context {
 fn check_pages(ctx: &Context, bytes: usize) -> Result<()> {
     let page = ctx.device().page_bytes()?;
     if bytes == 0 || !bytes.is_multiple_of(page) {
-        return Err(Error::invalid(format!("{bytes} bytes are not one or more pages of {page}")));
+        return Err(Error::invalid(format!(
+            "{bytes} bytes are not one or more pages of {page} bytes; pass the memory's whole size"
+        )));
     }
     Ok(())
 }

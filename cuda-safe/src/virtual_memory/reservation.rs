@@ -144,7 +144,7 @@ impl<T: Pod> Reservation<T> {
             (
                 ErrorKind::InvalidArgument,
                 format!(
-                    "element {index} is at byte {start}, which does not start a page of {page}"
+                    "element {index} is at byte {start}, which does not start a page of {page} bytes"
                 ),
             )
         } else if end > all {
@@ -153,7 +153,10 @@ impl<T: Pod> Reservation<T> {
                 format!("bytes {start}..{end} are not within the {all} that are reserved"),
             )
         } else if before.is_some_and(|(offset, other)| offset + other.bytes() > start) {
-            (ErrorKind::InUse, format!("some of bytes {start}..{end} are mapped already"))
+            (
+                ErrorKind::InUse,
+                format!("some of bytes {start}..{end} are mapped already; unmap them first"),
+            )
         } else {
             return Ok(start..end);
         };
@@ -164,7 +167,11 @@ impl<T: Pod> Reservation<T> {
     fn mapping(&self, index: usize) -> Result<Range<usize>> {
         let start = bytes_of::<T>(index)?;
         let bytes = self.space.mapped().get(&start).map(Physical::bytes);
-        let absent = || Error::invalid(format!("no mapping starts at element {index}"));
+        let absent = || {
+            Error::invalid(format!(
+                "no mapping starts at element {index}; pass the index that `map` got"
+            ))
+        };
         bytes.map(|bytes| start..start + bytes).ok_or_else(absent)
     }
 

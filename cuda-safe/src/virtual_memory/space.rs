@@ -103,7 +103,7 @@ impl Space {
         let Some(alone) = Arc::into_inner(self.allocation) else {
             return Err(Error::refused(
                 ErrorKind::InUse,
-                "a texture or a graph still uses the addresses",
+                "a texture or a graph still uses the addresses; drop those before calling `into_raw`",
             ));
         };
         let start = self.addresses.start;
@@ -117,7 +117,8 @@ impl Space {
         if stream.context() != self.context() {
             return Err(Error::refused(
                 ErrorKind::WrongContext,
-                "the addresses belong to another context than the stream",
+                "the addresses belong to another context than the stream; use a stream of the \
+                 context that reserved them",
             ));
         }
         Ok(())

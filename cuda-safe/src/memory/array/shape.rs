@@ -131,7 +131,9 @@ impl Shape {
         } else if self.axes == 3 && self.layers.is_some() {
             return Err(Error::invalid("an array of three dimensions cannot have layers"));
         } else if let Some(levels) = self.level_count().filter(|n| !(1..=most).contains(n)) {
-            return Err(Error::invalid(format!("{extent:?} has 1 to {most} levels, not {levels}")));
+            return Err(Error::invalid(format!(
+                "an array of {extent:?} has 1 to {most} levels, not {levels}"
+            )));
         }
         let flags = [
             (self.layers.is_some(), CUDA_ARRAY3D_LAYERED),
