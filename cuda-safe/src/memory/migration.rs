@@ -59,7 +59,9 @@ impl Processor {
 fn movable(memory: &impl Memory) -> Result<Option<Region<'_>>> {
     let region = memory.view().region;
     if !region.is_managed() {
-        return Err(Error::invalid("only managed memory moves"));
+        return Err(Error::invalid(
+            "only managed memory can be prefetched or advised; allocate it with `Context::managed`",
+        ));
     }
     Ok(Some(region).filter(|region| region.bytes > 0 && region.is_host_accessible()))
 }
@@ -67,6 +69,11 @@ fn movable(memory: &impl Memory) -> Result<Option<Region<'_>>> {
 impl Context {
     /// Gives advice on some [`Managed`] memory, widened to whole pages. It changes only speed, and
     /// does nothing on a device without concurrent access.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the memory is not
+    /// managed.
     #[doc(alias("cuMemAdvise", "cudaMemAdvise", "hipMemAdvise"))]
     #[track_caller]
     pub fn advise(&self, memory: &impl Memory, advice: Advice) -> Result<()> {
@@ -88,6 +95,11 @@ impl Context {
 impl Stream {
     /// Queues moving some [`Managed`] memory, which is far quicker than faulting it in page by
     /// page. It changes only speed, and does nothing on a device without concurrent access.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the memory is not
+    /// managed, and with [`Capture`](crate::ErrorKind::Capture) if this thread is capturing the stream.
     #[doc(alias("cuMemPrefetchAsync", "cudaMemPrefetchAsync", "hipMemPrefetchAsync"))]
     #[track_caller]
     pub fn prefetch(&self, memory: &impl Memory, to: Processor) -> Result<()> {
@@ -100,22 +112,36 @@ impl Stream {
         })
     }
 
-    /// Queues a change of who may use a managed buffer. With concurrent managed access that is only a
-    /// hint. Without, only [`Attach::Global`] is safe, and the others are refused.
+    /// Queues a change of which streams may use a managed buffer. With concurrent managed access that
+    /// is only a hint.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`attach_unchecked`](Self::attach_unchecked) does. If a device lacks concurrent
+    /// managed access, anything but [`Attach::Global`] fails with
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument).
     #[doc(alias("cuStreamAttachMemAsync", "cudaStreamAttachMemAsync", "hipStreamAttachMemAsync"))]
     #[track_caller]
     pub fn attach<T: Pod>(&self, memory: &mut Managed<T>, to: Attach) -> Result<()> {
         if to != Attach::Global && !memory.view().region.is_host_accessible() {
             return Err(Error::invalid(
-                "a device lacks concurrent managed access, so that needs `attach_unchecked`",
+                "a device lacks concurrent managed access, so only `Attach::Global` is safe; the \
+                 others need `attach_unchecked`",
             ));
         }
         // SAFETY: every stream may still use the buffer.
         unsafe { self.attach_unchecked(memory, to) }
     }
 
-    /// As [`attach`](Self::attach), on any device. It lets the host [touch](Managed::read_unchecked) the
-    /// buffer while the streams that it is not attached to are busy.
+    /// Does what [`attach`](Self::attach) does, on any device. It lets the host
+    /// [touch](Managed::read_unchecked) the buffer while the streams that it is not attached to are
+    /// busy.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the buffer came from
+    /// `borrow_raw`, and with [`Capture`](crate::ErrorKind::Capture) if this thread is capturing the
+    /// stream.
     ///
     /// # Safety
     ///
@@ -128,7 +154,9 @@ impl Stream {
     ) -> Result<()> {
         self.check_live("attaching memory")?;
         if !memory.allocation.ownership.is_owned() {
-            return Err(Error::invalid("attaching takes a whole allocation, and this is borrowed"));
+            return Err(Error::invalid(
+                "only a whole allocation can be attached, and a borrowed buffer may be part of one",
+            ));
         }
         let flags = match to {
             Attach::Global => CU_MEM_ATTACH_GLOBAL,

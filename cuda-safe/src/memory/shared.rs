@@ -24,7 +24,7 @@ use crate::error::{Error, ErrorKind, Refused, Result};
 /// ```
 ///
 /// It can be used wherever a [`View`](crate::View) can. The memory is freed with its last owner.
-/// A graph that was captured while the buffer could be written still writes it, in order.
+/// A graph or a tensor map that was made while the buffer could be written still writes it, in order.
 pub struct SharedBuffer<T> {
     buffer: Arc<Buffer<T>>,
     range: Range<usize>,
@@ -42,7 +42,8 @@ impl<T: Pod> SharedBuffer<T> {
     ///
     /// # Errors
     ///
-    /// It fails if the range is out of bounds.
+    /// It fails with [`OutOfBounds`](crate::ErrorKind::OutOfBounds) if the range is backwards or
+    /// reaches past the end.
     #[track_caller]
     pub fn part(&self, range: impl RangeBounds<usize>) -> Result<Self> {
         let Range { start, end } = checked_range(&range, self.range.len())?;
@@ -54,7 +55,8 @@ impl<T: Pod> SharedBuffer<T> {
     ///
     /// # Errors
     ///
-    /// It fails, and gives `self` back, while a clone or another part is alive.
+    /// It fails with [`InUse`](crate::ErrorKind::InUse), and gives `self` back, while a clone or
+    /// another part is alive.
     #[track_caller]
     pub fn into_buffer(self) -> Result<Buffer<T>, Refused<Self>> {
         match Arc::try_unwrap(self.buffer) {

@@ -46,7 +46,9 @@ impl GreenContext {
 
     pub(crate) fn create_stream(&self, options: StreamOptions) -> Result<CUstream> {
         if options.blocking {
-            return Err(Error::invalid("a partition's stream cannot wait for the default stream"));
+            return Err(Error::invalid(
+                "a partition's stream cannot wait for the default stream; leave `blocking` off",
+            ));
         }
         let (ctx, _alone) = (self.as_context()?, lock(&self.raw));
         // SAFETY: the context is live, and the pop undoes the push.
@@ -93,6 +95,10 @@ impl Stream {
 
     /// Returns how many multiprocessors its kernels run on: those of its
     /// [`Partition`](crate::Partition), or else all of the GPU's.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
     #[track_caller]
     pub fn multiprocessors(&self) -> Result<u32> {
         match self.partition() {

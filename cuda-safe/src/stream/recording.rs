@@ -109,7 +109,7 @@ pub fn outside_capture<R>(f: impl FnOnce() -> R) -> R {
 }
 
 impl Stream {
-    /// Whether the work that this thread queues here is recorded in a [capture](Self::capture).
+    /// Returns whether the work that this thread queues here is recorded in a [capture](Self::capture).
     #[doc(alias("cuStreamIsCapturing", "cudaStreamIsCapturing", "hipStreamIsCapturing"))]
     #[inline]
     pub fn is_capturing(&self) -> bool {
@@ -152,7 +152,10 @@ impl Stream {
     #[track_caller]
     pub(crate) fn check_live(&self, what: &str) -> Result<()> {
         if self.is_capturing() {
-            return Err(Error::refused(ErrorKind::Capture, format!("{what} cannot be captured")));
+            return Err(Error::refused(
+                ErrorKind::Capture,
+                format!("{what} cannot be captured; do it before or after the capture"),
+            ));
         }
         check_not_forked()
     }
