@@ -107,6 +107,12 @@ pub(crate) mod sealed {
     }
 
     pub trait Start<P> {
+        /// Launches `kernel` with these arguments.
+        ///
+        /// # Errors
+        ///
+        /// It fails as [`Kernel::launch`] does.
+        ///
         /// # Safety
         ///
         /// As for [`Kernel::launch`].

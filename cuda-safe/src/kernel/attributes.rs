@@ -117,7 +117,7 @@ impl Context {
     ///
     /// # Errors
     ///
-    /// It fails before compute capability 8.0.
+    /// The driver refuses the call before compute capability 8.0.
     #[doc(alias("cuCtxResetPersistingL2Cache", "cudaCtxResetPersistingL2Cache"))]
     #[track_caller]
     pub fn reset_persisting_l2(&self) -> Result<()> {

@@ -33,7 +33,23 @@ impl From<(u32, u32, u32)> for Dim3 {
     }
 }
 
-/// What goes between `<<<` and `>>>`, less the stream. A grid with no blocks launches nothing.
+/// The grid, the block and the options of a launch: what goes between `<<<` and `>>>`, less the stream.
+///
+/// Nothing is checked until a kernel is launched. A grid with no blocks launches nothing.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::{Context, Launch};
+///
+/// let stream = Context::primary(0)?.new_stream()?;
+/// let mut x = stream.zeros::<i32>(100)?;
+/// let launch = Launch::covering([x.len()], 32);
+/// assert_eq!(launch, Launch::new(4, 32));
+/// // SAFETY: the kernel touches the first 100 elements, and `x` has 100.
+/// unsafe { cuda_kernels::increment(&stream, launch, &mut x, 5, 100)? };
+/// assert_eq!(stream.download(&x)?, [5; 100]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[doc(alias("cudaLaunchKernel", "hipLaunchKernel"))]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Launch {
@@ -45,6 +61,23 @@ pub struct Launch {
 }
 
 /// A [`Launch`], and memory that the kernel reaches through a pointer in a struct or a table.
+///
+/// It comes from [`Launch::reads`] or [`Launch::writes`], and every launcher takes it in place of a
+/// `Launch`.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::{Context, Launch};
+///
+/// let stream = Context::primary(0)?.new_stream()?;
+/// let mut x = stream.zeros::<i32>(2)?;
+/// // A bare address is not tracked, so the launch names the buffer behind it.
+/// let address = x.device_ptr();
+/// // SAFETY: the kernel touches 2 elements of `x`, which the launch names as written.
+/// unsafe { cuda_kernels::sum_self(&stream, Launch::linear(2).writes(&mut x), address, 2)? };
+/// assert_eq!(stream.download(&x)?, [1, 1]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct LaunchWith<'a> {
     pub(super) launch: Launch,
@@ -101,7 +134,7 @@ impl Shape {
 }
 
 impl Launch {
-    /// `grid` blocks of `block` threads.
+    /// Describes a launch of `grid` blocks, each of `block` threads.
     #[inline]
     pub fn new(grid: impl Into<Dim3>, block: impl Into<Dim3>) -> Self {
         Self {
@@ -112,14 +145,16 @@ impl Launch {
         }
     }
 
-    /// At least `threads` threads, in blocks of 256. The kernel must ignore the surplus.
+    /// Describes a launch of at least `threads` threads, in blocks of 256. The kernel must ignore the
+    /// surplus threads.
     #[inline]
     pub fn linear(threads: usize) -> Self {
         Self::covering([threads], LINEAR_BLOCK)
     }
 
-    /// As many blocks of `block` threads as give a thread to each point of `extent`, as in
-    /// `covering([width, height], (16, 16))`. The kernel must ignore the surplus.
+    /// Describes a launch with enough blocks of `block` threads to give one thread to each point of
+    /// `extent`, as in `covering([width, height], (16, 16))`. The kernel must ignore the surplus
+    /// threads.
     #[inline]
     pub fn covering(extent: impl Axes, block: impl Into<Dim3>) -> Self {
         let ((extent, _), empty) = (axes_of(extent), Self::new(0, block));
@@ -127,14 +162,15 @@ impl Launch {
         Self { grid: [blocks(0), blocks(1), blocks(2)], ..empty }
     }
 
-    /// As [`new`](Self::new), for a grid whose size is in `usize`: `Launch::blocks([rows], 128)`.
+    /// Describes a launch as [`new`](Self::new) does, for a grid whose size is in `usize`, as in
+    /// `Launch::blocks([rows], 128)`.
     #[inline]
     pub fn blocks(grid: impl Axes, block: impl Into<Dim3>) -> Self {
         Self { grid: axes_of(grid).0.map(|blocks| blocks as u64), ..Self::new(0, block) }
     }
 
-    /// Gives each block this much dynamic shared memory, up to all that the GPU has. Past 48 KiB
-    /// the kernel needs permission, which the first such launch gives it.
+    /// Gives each block this much dynamic shared memory, up to all that the GPU has. Past 48 KiB CUDA
+    /// requires a kernel to opt in, which the first such launch does for you.
     #[must_use]
     pub fn shared_bytes(self, shared_bytes: usize) -> Self {
         Self { shared_bytes, ..self }
@@ -207,15 +243,15 @@ impl Launch {
         Self { attributes: Attributes { window, ..self.attributes }, ..self }
     }
 
-    /// Orders the launch as a read of `memory`, and keeps that alive until the kernel has run.
+    /// Orders the launch as a read of `memory`, and keeps the memory alive until the kernel has run.
     ///
-    /// If that reaches the end of a [`Growable`](crate::virtual_memory::Growable), a graph follows the
-    /// buffer's length, so the kernel must find that length in memory.
+    /// If `memory` reaches the end of a [`Growable`](crate::virtual_memory::Growable), a graph follows
+    /// the buffer's length, so the kernel must find that length in memory.
     pub fn reads(self, memory: &impl Resource) -> LaunchWith<'_> {
         LaunchWith::from(self).reads(memory)
     }
 
-    /// Orders the launch as a write to `memory`, and keeps that alive until the kernel has run.
+    /// Orders the launch as a write to `memory`, and keeps the memory alive until the kernel has run.
     pub fn writes(self, memory: &mut impl ResourceMut) -> LaunchWith<'_> {
         LaunchWith::from(self).writes(memory)
     }
@@ -239,7 +275,7 @@ impl Launch {
             blocks if blocks > MAX_GRID => {
                 format!("a grid of {blocks} blocks is over the limit of {MAX_GRID}")
             }
-            _ => format!("no GPU has {} bytes of shared memory", self.shared_bytes),
+            _ => format!("no GPU has {} bytes of shared memory for a block", self.shared_bytes),
         })
     }
 }
@@ -252,14 +288,14 @@ impl From<Launch> for LaunchWith<'_> {
 }
 
 impl<'a> LaunchWith<'a> {
-    /// As [`Launch::reads`].
+    /// Names more memory that the kernel reads, as [`Launch::reads`] does.
     #[must_use]
     pub fn reads(mut self, memory: &'a impl Resource) -> Self {
         self.accesses.extend(access(memory, false).map(following_length));
         self
     }
 
-    /// As [`Launch::writes`].
+    /// Names more memory that the kernel writes, as [`Launch::writes`] does.
     #[must_use]
     pub fn writes(mut self, memory: &'a mut impl ResourceMut) -> Self {
         self.accesses.extend(access_mut(memory).map(following_length));

@@ -16,7 +16,25 @@ use crate::stream::Stream;
 #[non_exhaustive]
 pub struct Dynamic;
 
-/// Arguments for a `Kernel<Dynamic>`. It holds their borrows.
+/// The arguments for a `Kernel<Dynamic>`, gathered at run time. The list borrows its buffers until it
+/// is launched or dropped.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::{ArgList, Context, Dynamic, Launch, Module};
+///
+/// let ctx = Context::primary(0)?;
+/// let module = Module::from_ptx(&ctx, cuda_kernels::ELEMENTWISE_PTX)?;
+/// let (kernel, stream) = (module.kernel::<Dynamic>("sum_self")?, ctx.new_stream()?);
+/// let mut x = stream.upload(&[1, 2])?;
+///
+/// let mut args = ArgList::new();
+/// args.push::<*mut i32>(&mut x).push::<i32>(2);
+/// // SAFETY: the kernel is `sum_self(int *data, int n)`. It touches 2 elements, and `x` has 2.
+/// unsafe { kernel.launch(&stream, Launch::linear(2), args)? };
+/// assert_eq!(stream.download(&x)?, [2, 3]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[derive(Default)]
 pub struct ArgList<'a>(Vec<Box<dyn Entry + 'a>>);
 
@@ -42,7 +60,7 @@ impl<P> Erased for super::args::sealed::Lowered<'_, P> {
 }
 
 impl<'a> ArgList<'a> {
-    /// An empty list.
+    /// Creates an empty list.
     pub fn new() -> Self {
         Self::default()
     }

@@ -13,6 +13,18 @@ use crate::stream::Stream;
 
 /// A kernel in one context, without its parameter types. It comes from
 /// [`Kernel::function`](crate::Kernel::function), or from `name::function` for a generated launcher.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::{Context, Module};
+///
+/// let module = Module::from_ptx(&Context::primary(0)?, cuda_kernels::ELEMENTWISE_PTX)?;
+/// let function = module.kernel::<(*mut i32, i32)>("sum_self")?.function();
+/// let threads = function.suggested_block_size(0)?;
+/// assert!(threads <= function.attributes()?.max_threads);
+/// println!("{} blocks of {threads} threads fill the GPU", function.resident_blocks(threads, 0)?);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Function {
     raw: Handle<CUfunction>,
@@ -68,12 +80,12 @@ impl Function {
         self.partition.is_some()
     }
 
-    /// The context that it runs in.
+    /// Returns the context that the kernel runs in.
     pub fn context(&self) -> &Context {
         &self.ctx
     }
 
-    /// The driver's handle, which is valid while this lives.
+    /// Returns the driver's handle, which is valid while this `Function` lives.
     pub fn as_raw(&self) -> CUfunction {
         self.raw.0
     }
@@ -94,7 +106,11 @@ impl Function {
         self.ctx.scope(|| unsafe { driver!(cuFuncSetAttribute(self.raw.0, attribute, value)) })
     }
 
-    /// Its needs and limits.
+    /// Returns the kernel's use of registers and memory, and the limits on its launches.
+    ///
+    /// # Errors
+    ///
+    /// It fails only in the ways that [any call can](crate::Error).
     #[doc(alias("cuFuncGetAttribute", "cudaFuncGetAttributes", "hipFuncGetAttributes"))]
     #[track_caller]
     pub fn attributes(&self) -> Result<FunctionAttributes> {
@@ -108,21 +124,36 @@ impl Function {
         })
     }
 
-    /// Allows this much dynamic shared memory. Launches do it for themselves, but occupancy
-    /// queries go by the present limit.
+    /// Allows the kernel this much dynamic shared memory. A launch raises the limit for itself, but
+    /// occupancy queries go by the present limit.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `bytes` and the kernel's
+    /// static shared memory together are more than the GPU can give a block.
     #[doc(alias("cuFuncSetAttribute", "cudaFuncSetAttribute", "hipFuncSetAttribute"))]
     #[track_caller]
     pub fn set_max_dynamic_shared_bytes(&self, bytes: usize) -> Result<()> {
         self.set(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes)
     }
 
-    /// Hints at the share of the cache, from 0 to 100, to use as shared memory.
+    /// Tells the driver what percentage of the L1 cache the kernel would like as shared memory. It is
+    /// only a hint.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `percent` is over 100.
     #[track_caller]
     pub fn set_shared_carveout(&self, percent: u8) -> Result<()> {
         self.set(CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, percent.into())
     }
 
-    /// Hints at how to divide the cache.
+    /// Tells the driver whether the kernel would like more L1 cache or more shared memory. It is only a
+    /// hint.
+    ///
+    /// # Errors
+    ///
+    /// It fails only in the ways that [any call can](crate::Error).
     #[doc(alias("cuFuncSetCacheConfig", "cudaFuncSetCacheConfig", "hipFuncSetCacheConfig"))]
     #[track_caller]
     pub fn set_cache_preference(&self, preference: CachePreference) -> Result<()> {
@@ -136,7 +167,12 @@ impl Function {
         self.ctx.scope(|| unsafe { driver!(cuFuncSetCacheConfig(self.raw.0, raw)) })
     }
 
-    /// How many blocks of this size fit on one multiprocessor at once.
+    /// Returns how many blocks of `threads` threads, each with `shared_bytes` of dynamic shared memory,
+    /// fit on one multiprocessor at once. That is 0 for a block that the kernel cannot have.
+    ///
+    /// # Errors
+    ///
+    /// It fails only in the ways that [any call can](crate::Error).
     #[doc(alias(
         "cudaOccupancyMaxActiveBlocksPerMultiprocessor",
         "hipOccupancyMaxActiveBlocksPerMultiprocessor"
@@ -157,8 +193,13 @@ impl Function {
         Ok(blocks as u32)
     }
 
-    /// How many blocks of this size fit at once on the GPU, or [on](Self::on) a partition. That is the grid for a kernel
-    /// that loops over its data, and the largest for a [cooperative](Launch::cooperative) one.
+    /// Returns how many blocks of this size fit at once on the GPU, or [on](Self::on) a partition. That
+    /// is the best grid for a kernel that loops over its data, and the largest for a
+    /// [cooperative](Launch::cooperative) launch.
+    ///
+    /// # Errors
+    ///
+    /// It fails only in the ways that [any call can](crate::Error).
     #[track_caller]
     pub fn resident_blocks(&self, threads: u32, shared_bytes: usize) -> Result<u32> {
         let multiprocessors = match &self.partition {
@@ -168,7 +209,12 @@ impl Function {
         Ok(self.blocks_per_multiprocessor(threads, shared_bytes)? * multiprocessors)
     }
 
-    /// The number of threads in a block that keeps the GPU fullest.
+    /// Returns the number of threads in a block that gives the highest occupancy, if each block has
+    /// `shared_bytes` of dynamic shared memory.
+    ///
+    /// # Errors
+    ///
+    /// It fails only in the ways that [any call can](crate::Error).
     #[doc(alias("cudaOccupancyMaxPotentialBlockSize", "hipOccupancyMaxPotentialBlockSize"))]
     #[doc(alias = "cuOccupancyMaxPotentialBlockSize")]
     #[track_caller]
@@ -188,13 +234,22 @@ impl Function {
         Ok(threads as u32)
     }
 
-    /// How many of a launch's [clusters](Launch::cluster) fit on the GPU at once.
+    /// Returns how many of a launch's [clusters](Launch::cluster) fit at once on the GPU, or
+    /// [on](Self::on) a partition.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `launch` has no cluster
+    /// size. The driver refuses a cluster that the GPU cannot run, which is any cluster before compute
+    /// capability 9.0.
     #[doc(alias("cuOccupancyMaxActiveClusters", "cudaOccupancyMaxActiveClusters"))]
     #[track_caller]
     pub fn active_clusters(&self, launch: Launch) -> Result<u32> {
         let (shape, mut clusters): (Shape, _) = (launch.shape()?, 0);
         if shape.attributes.cluster.is_none() {
-            return Err(Error::invalid("the launch has no clusters"));
+            return Err(Error::invalid(
+                "the launch has no clusters; give it a size with `Launch::cluster`",
+            ));
         }
         // SAFETY: the handle is live, and the output and the configuration valid.
         let ask = |config: &CUlaunchConfig| unsafe {

@@ -47,7 +47,15 @@ pub struct HostFunction {
 }
 
 impl HostFunction {
-    /// The body of every wrapper in a generated `host` module.
+    /// Calls the host function, and orders the work that it queues as work on `stream`. This is the
+    /// body of every wrapper in a generated `host` module.
+    ///
+    /// # Errors
+    ///
+    /// It fails if a launch inside the function fails, with
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the function throws a C++ exception,
+    /// and with [`Capture`](crate::ErrorKind::Capture) if a function that takes no stream is called in
+    /// a capture.
     ///
     /// # Safety
     ///

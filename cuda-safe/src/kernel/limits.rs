@@ -90,7 +90,9 @@ pub(super) fn examine(function: &Function, shape: &Shape) -> Result<Verdict> {
         if cluster.iter().map(|size| u128::from(*size)).product::<u128>() > 8
             && function.get(CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED)? == 0
         {
-            return broke(format!("a cluster of {cluster:?} has more than 8 blocks"));
+            return broke(format!(
+                "a cluster of {cluster:?} has more than 8 blocks, the portable limit"
+            ));
         }
     }
     if attributes.cooperative {

@@ -115,6 +115,10 @@ impl LinkedFile {
 
     /// Finds a variable in one context.
     ///
+    /// # Errors
+    ///
+    /// It fails if the file has no code that this GPU can run.
+    ///
     /// # Safety
     ///
     /// The item at `index` must be a variable that holds `len` elements of `T`.
@@ -131,8 +135,13 @@ impl LinkedFile {
         Ok(Variable::new(ctx, on_device.addr() as u64, len, self.variables.key()))
     }
 
-    /// As [`variable`](Self::variable), for a managed one. Taking its address on the host would
-    /// start the real runtime, so a kernel is asked for it.
+    /// Finds a managed variable, as [`variable`](Self::variable) finds any other. Taking its address on
+    /// the host would start the real runtime, so this launches a kernel that stores the address, and
+    /// waits for that kernel.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the file has no code that this GPU can run.
     ///
     /// # Safety
     ///
@@ -173,12 +182,17 @@ impl Context {
 }
 
 impl LinkedKernel {
-    /// The body of every launcher.
+    /// Queues the kernel on `stream`. This is the body of every generated launcher.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`Kernel::launch`](crate::Kernel::launch) does, and if the file has no code that
+    /// this GPU can run.
     ///
     /// # Safety
     ///
-    /// As for [`Kernel::launch`](crate::Kernel::launch). `args` must hold one value of the right
-    /// type for each of the kernel's parameters.
+    /// As for [`Kernel::launch`](crate::Kernel::launch). `args` must hold one value of the right type
+    /// for each of the kernel's parameters.
     #[inline]
     #[track_caller]
     pub unsafe fn launch<const N: usize>(
@@ -198,6 +212,10 @@ impl LinkedKernel {
     }
 
     /// Looks the kernel up in one context.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the file has no code that this GPU can run.
     #[track_caller]
     pub fn function_in(&self, ctx: &Context) -> Result<Function> {
         function_at(ctx, self.as_raw())

@@ -18,7 +18,24 @@ use crate::raw::{Handle, driver};
 use crate::stream::Stream;
 use crate::track::Globals;
 
-/// A kernel whose parameters are the tuple `P`. It keeps its module loaded.
+/// A kernel of a [`Module`], whose parameters are the tuple `P`. It keeps its module loaded.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::{Context, Kernel, Launch, Module};
+///
+/// let ctx = Context::primary(0)?;
+/// let module = Module::from_ptx(&ctx, cuda_kernels::ELEMENTWISE_PTX)?;
+/// // In C it is `increment(int *data, int amount, int n)`.
+/// let increment: Kernel<(*mut i32, i32, i32)> = module.kernel("increment")?;
+///
+/// let stream = ctx.new_stream()?;
+/// let mut x = stream.upload(&[1, 2, 3])?;
+/// // SAFETY: the types are the kernel's. It touches 3 elements, and `x` has 3.
+/// unsafe { increment.launch(&stream, Launch::linear(3), (&mut x, 10, 3))? };
+/// assert_eq!(stream.download(&x)?, [11, 12, 13]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 pub struct Kernel<P> {
     raw: Handle<CUfunction>,
     name: Box<str>,
@@ -30,8 +47,16 @@ pub struct Kernel<P> {
 impl Module {
     /// Looks a kernel up by its symbol, which is its plain name only if it is `extern "C"`.
     ///
-    /// `P` reads like the C signature: `(*mut i32, i32)` for `(int *data, int n)`. It fails if the
-    /// kernel has another number of parameters, or one of another size.
+    /// `P` reads like the C signature: `(*mut i32, i32)` for `(int *data, int n)`. The driver may load
+    /// the kernel now, which can wait for the whole device.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the module has no such symbol, and the error then lists the kernels that it has. It
+    /// fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the number or the sizes of
+    /// the kernel's parameters differ from `P`'s, and with
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the driver is older than CUDA 12.4 and the
+    /// image is compressed or was adopted as a raw handle.
     #[doc(alias("cuModuleGetFunction", "hipModuleGetFunction"))]
     #[track_caller]
     pub fn kernel<P: Signature>(&self, name: &str) -> Result<Kernel<P>> {
@@ -57,7 +82,12 @@ impl Module {
         Ok(kernel)
     }
 
-    /// The symbols of its kernels, sorted.
+    /// Returns the symbols of the module's kernels, sorted.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`MissingSymbol`](crate::ErrorKind::MissingSymbol) if the driver is older than
+    /// CUDA 12.4.
     #[doc(alias = "cuModuleEnumerateFunctions")]
     #[track_caller]
     pub fn kernel_names(&self) -> Result<Vec<String>> {
@@ -83,8 +113,8 @@ impl Module {
     #[track_caller]
     fn look_up(&self, name: &str) -> Result<(CUfunction, Box<[usize]>)> {
         self.context().scope(|| {
-            let symbol =
-                CString::new(name).map_err(|_| Error::invalid("the name contains a NUL"))?;
+            let symbol = CString::new(name)
+                .map_err(|_| Error::invalid(format!("the name {name:?} contains a NUL")))?;
             let mut raw = ptr::null_mut();
             // SAFETY: the module is live, the name terminated and the output valid.
             unsafe { driver!(cuModuleGetFunction(&mut raw, self.as_raw(), symbol.as_ptr()))? };
@@ -113,10 +143,21 @@ impl Module {
 }
 
 impl<P> Kernel<P> {
-    /// Queues the kernel on `stream`, behind any work that its arguments would race.
+    /// Queues the kernel on `stream`, behind any work that its arguments would race. It does not wait
+    /// for the kernel, so a fault in the kernel is reported by a later call.
     ///
-    /// It fails if the launch is one that the GPU cannot run, or if the stream, the kernel and the
-    /// device buffers are not all of one context. A fault in the kernel is reported by a later call.
+    /// # Errors
+    ///
+    /// - The launch is over a limit of the GPU or the kernel. The error says which limit.
+    /// - [`WrongContext`](crate::ErrorKind::WrongContext): the stream cannot reach the kernel or a
+    ///   buffer, which belongs to another context.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument): an [`ArgList`](crate::ArgList) does
+    ///   not match the kernel's parameters.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported): the GPU or the kernel's code is too old for a
+    ///   [dependent](crate::Launch::dependent) launch or an [L2 window](crate::Launch::persist_in_l2).
+    /// - [`Inaccessible`](crate::ErrorKind::Inaccessible): some of the memory is unmapped or protected.
+    /// - [`Capture`](crate::ErrorKind::Capture): this thread is capturing, but `stream` is not being
+    ///   recorded.
     ///
     /// # Safety
     ///
@@ -139,12 +180,12 @@ impl<P> Kernel<P> {
         unsafe { args.start(self, stream, &launch.into()) }
     }
 
-    /// The name that it was looked up by.
+    /// Returns the symbol that the kernel was looked up by.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// The driver's handle, which is valid while the module is loaded.
+    /// Returns the driver's handle, which is valid while the module is loaded.
     pub fn as_raw(&self) -> CUfunction {
         self.raw.0
     }
@@ -155,7 +196,7 @@ impl<P> Kernel<P> {
         RawArg { value: ptr::null_mut(), size: 0, access: Some(self.module.access()) }
     }
 
-    /// Its attributes, settings and occupancy.
+    /// Returns the kernel as a [`Function`], which has its attributes, settings and occupancy.
     pub fn function(&self) -> Function {
         Function::new(self.module.context(), self.raw.0, Some(self.module.clone()))
     }

@@ -48,12 +48,15 @@ impl Context {
     /// Splits the GPU into one partition for each of `sizes`, and a last one with the multiprocessors
     /// that are left. A size is rounded up to what the GPU can do, which on Hopper is a multiple of 8.
     ///
-    /// The same sizes give the same partitions again. Those of different sizes may overlap.
+    /// The same sizes give the same partitions again. The partitions from calls with different sizes
+    /// may overlap.
     ///
     /// # Errors
     ///
-    /// It fails if a size is 0, if no multiprocessor would be left, in a context that is not primary,
-    /// and with a driver that is older than CUDA 12.5.
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if a size is 0 or no
+    /// multiprocessor would be left, with [`WrongContext`](crate::ErrorKind::WrongContext) in a context
+    /// that is not primary, and with [`Unsupported`](crate::ErrorKind::Unsupported) if the driver is
+    /// older than CUDA 12.5.
     #[doc(alias("cuGreenCtxCreate", "cuDevSmResourceSplitByCount"))]
     #[track_caller]
     pub fn partition(&self, sizes: &[u32]) -> Result<Vec<Partition>> {
@@ -126,23 +129,28 @@ fn count(resources: &[CUdevResource]) -> u32 {
 }
 
 impl Partition {
-    /// Returns how many multiprocessors it really has.
+    /// Returns how many multiprocessors the partition has, after rounding.
     pub fn multiprocessors(&self) -> u32 {
         self.green.multiprocessors
     }
 
     /// Creates a stream whose kernels run in this partition, as do those of its [forks](Stream::fork).
+    ///
+    /// # Errors
+    ///
+    /// It fails only in the ways that [any call can](crate::Error).
     #[doc(alias = "cuGreenCtxStreamCreate")]
     #[track_caller]
     pub fn new_stream(&self) -> Result<Stream> {
         self.new_stream_with(StreamOptions::new())
     }
 
-    /// Creates such a stream with a priority.
+    /// Creates a stream in this partition with options, such as a priority.
     ///
     /// # Errors
     ///
-    /// It fails if the options ask for a [blocking](StreamOptions::blocking) stream.
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the options ask for a
+    /// [blocking](StreamOptions::blocking) stream.
     #[track_caller]
     pub fn new_stream_with(&self, options: StreamOptions) -> Result<Stream> {
         Stream::new_in(&self.ctx, Some(&self.green), options)

@@ -1,15 +1,17 @@
 //! Tensor maps, which describe an array to the tensor memory accelerator (TMA) of Hopper and later GPUs.
 //!
 //! ```
-//! # fn run(stream: &cuda_safe::Stream) -> cuda_safe::Result<()> {
+//! # cuda_sim::install_if_no_gpu();
+//! # let stream = cuda_safe::Context::primary(0)?.new_stream()?;
+//! # if stream.context().device().compute_capability()?.major() < 9 { return Ok(()); }
 //! use cuda_safe::tensor_map::{Swizzle, Tiled};
 //!
-//! // A matrix of 600 rows and 400 columns, which kernels move in boxes of 16 rows and 32 columns.
-//! let (x, mut y) = (stream.zeros::<f32>(600 * 400)?, stream.zeros::<f32>(600 * 400)?);
-//! let tiles = Tiled::new([400, 600], [32, 16]).swizzle(Swizzle::Bytes128);
+//! // A matrix of 48 rows and 64 columns, which kernels move in boxes of 16 rows and 32 columns.
+//! let (x, mut y) = (stream.zeros::<f32>(48 * 64)?, stream.zeros::<f32>(48 * 64)?);
+//! let tiles = Tiled::new([64, 48], [32, 16]).swizzle(Swizzle::Bytes128);
 //! let (from, mut to) = (tiles.map(&x)?, tiles.map_mut(&mut y)?);
 //! // A kernel's `const __grid_constant__ CUtensorMap` parameters now take `&from` and `&mut to`.
-//! # Ok(()) }
+//! # Ok::<(), cuda_safe::Error>(())
 //! ```
 //!
 //! As in CUDA, the innermost axis comes first. Unlike in CUDA, strides count elements.
@@ -48,7 +50,7 @@ pub struct TensorMapMut(TensorMap);
 
 impl TensorMap {
     /// Returns the driver's form, for a map inside a struct or in device memory. Name this map in
-    /// [`Launch::reads`](crate::Launch::reads) for each kernel that uses that.
+    /// [`Launch::reads`](crate::Launch::reads) for each kernel that uses the raw form.
     pub fn as_raw(&self) -> CUtensorMap {
         self.raw
     }
@@ -56,7 +58,7 @@ impl TensorMap {
 
 impl TensorMapMut {
     /// Returns the driver's form, for a map inside a struct or in device memory. Name this map in
-    /// [`Launch::writes`](crate::Launch::writes) for each kernel that uses that.
+    /// [`Launch::writes`](crate::Launch::writes) for each kernel that uses the raw form.
     pub fn as_raw(&self) -> CUtensorMap {
         self.0.raw
     }

@@ -65,6 +65,8 @@ pub enum Swizzle {
 }
 
 /// An array with `RANK` axes, from 1 to 5, and the box that one instruction copies.
+///
+/// The [module](crate::tensor_map) has an example.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tiled<const RANK: usize> {
     shape: [usize; RANK],
@@ -107,25 +109,31 @@ impl<const RANK: usize> Tiled<RANK> {
         Self { nan_fill: true, ..self }
     }
 
-    /// Creates a map for loading from `memory`, where the array starts at the first element.
+    /// Creates a map for loading from `memory`, where the array starts at the first element. It queues
+    /// nothing, and does not wait.
     ///
     /// # Errors
     ///
-    /// The error says which rule is broken. The GPU needs compute capability 9.0, and the array must
-    /// lie within `memory`, which must be on the device. The address, each stride and each row of the
-    /// box must be a multiple of 16 bytes. The box can have up to 256 elements along each axis.
+    /// - [`Unsupported`](crate::ErrorKind::Unsupported): the GPU's compute capability is below 9.0.
+    /// - [`OutOfBounds`](crate::ErrorKind::OutOfBounds): the array does not lie within `memory`.
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument): `memory` is pinned or managed, or the
+    ///   description breaks a rule, which the error names. The address, each stride after the first and
+    ///   each row of the box must be a multiple of 16 bytes, and the box can have up to 256 elements
+    ///   along each axis.
     #[doc(alias = "cuTensorMapEncodeTiled")]
     #[track_caller]
     pub fn map<T: Element>(&self, memory: &impl Memory<Item = T>) -> Result<TensorMap> {
         self.encode(memory.view())
     }
 
-    /// Creates a map for storing to `memory`.
+    /// Creates a map for storing to `memory`, and for loading from it. It queues nothing, and does not
+    /// wait.
     ///
     /// # Errors
     ///
-    /// As for [`map`](Self::map). The hardware stores whole pieces of 16 bytes, so a row of the array
-    /// must be a multiple of that too.
+    /// It fails as [`map`](Self::map) does. The hardware stores whole pieces of 16 bytes, so it also
+    /// fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) unless a row of the array is a
+    /// multiple of 16 bytes.
     #[track_caller]
     pub fn map_mut<T: Element>(
         &self,
@@ -150,7 +158,8 @@ impl<const RANK: usize> Tiled<RANK> {
             let (swizzle, promotion, fill) = (self.check_box(size)?, self.promotion()?, self.fill::<T>()?);
             let (region, mut raw) = (view.region.part(0, span * size), CUtensorMap::default());
             let bytes = region.access(false).filter(|_| !region.is_seen_by_host());
-            let bytes = bytes.ok_or_else(|| Error::invalid("a tensor map needs device memory"))?;
+            let text = "a tensor map needs device memory; copy pinned or managed data to a `Buffer`";
+            let bytes = bytes.ok_or_else(|| Error::invalid(text))?;
             if !region.address().is_multiple_of(ALIGNMENT as u64) {
                 return Err(Error::invalid(format!(
                     "a tensor map's array must start at a multiple of 16 bytes, and starts at {:#x}",
@@ -254,9 +263,10 @@ impl<const RANK: usize> Tiled<RANK> {
         match (self.nan_fill, T::IS_FLOAT) {
             (false, _) => Ok(CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
             (true, true) => Ok(CU_TENSOR_MAP_FLOAT_OOB_FILL_NAN_REQUEST_ZERO_FMA),
-            (true, false) => {
-                Err(Error::invalid("only floats of 16 bits or more can be filled with NaN"))
-            }
+            (true, false) => Err(Error::invalid(format!(
+                "only floats of 16 bits or more can be filled with NaN, and the elements are `{}`",
+                std::any::type_name::<T>()
+            ))),
         }
     }
 }

@@ -47,7 +47,10 @@ impl Image {
         let with_line_feeds;
         let mut bytes = given;
         if bytes.len() > MOST_BYTES {
-            return Err(Error::invalid("the image has more than 2 GiB"));
+            return Err(Error::invalid(format!(
+                "the image has {} bytes, which is more than 2 GiB",
+                bytes.len()
+            )));
         }
         let (format, found) = if bytes.starts_with(ELF) {
             (Format::Cubin, cubin(bytes))
@@ -59,10 +62,15 @@ impl Image {
             };
             let mut text = text.trim_start_matches('\u{feff}').trim_end_matches('\0');
             if text.contains('\0') {
-                return Err(Error::invalid("the PTX contains a NUL"));
+                return Err(Error::invalid(
+                    "the PTX contains a NUL, where the driver would stop reading",
+                ));
             }
             if !text.contains(".version") || text.as_bytes().starts_with(ELF) {
-                return Err(Error::invalid("the text has no `.version`, so it is not PTX"));
+                return Err(Error::invalid(
+                    "the text has no `.version`, so it is not PTX; compile CUDA C++ with nvcc or NVRTC \
+                     first, and load a path with `Module::from_file`",
+                ));
             }
             // The driver does not take a lone carriage return for the end of a line.
             if !text.contains('\n') {

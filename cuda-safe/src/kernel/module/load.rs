@@ -48,15 +48,27 @@ impl Context {
 }
 
 impl Module {
-    /// Has the driver compile PTX text for the context's GPU. On failure the error holds the
-    /// compiler's [log](Error::log). The driver caches the result on disk.
+    /// Has the driver compile PTX text for the context's GPU, and loads the result. The driver caches
+    /// the result on disk. Loading can wait for the whole device.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the text is not PTX. If
+    /// the driver cannot compile it, as when the PTX is newer than the driver, the error holds the
+    /// compiler's [log](Error::log).
     #[track_caller]
     pub fn from_ptx(ctx: &Context, ptx: &str) -> Result<Self> {
         Self::from_image(ctx, ptx.as_bytes())
     }
 
-    /// Loads PTX, a cubin or a fatbin. One that is cut short, or has more than 2 GiB, is refused
-    /// before the driver sees it.
+    /// Loads PTX, a cubin or a fatbin. Loading can wait for the whole device.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument), before the driver sees the
+    /// image, if that is in none of these formats, is cut short, or has more than 2 GiB. If the driver
+    /// refuses it, the error names the code that it holds beside the GPU's architecture, and has the
+    /// compiler's [log](Error::log).
     #[doc(alias(
         "cuModuleLoadData",
         "cuModuleLoadDataEx",
@@ -77,6 +89,11 @@ impl Module {
     }
 
     /// Reads a file, and [loads](Self::from_image) it.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`Io`](crate::ErrorKind::Io) if the file cannot be read or has more than 2 GiB,
+    /// and otherwise as [`from_image`](Self::from_image) does.
     #[doc(alias("cuModuleLoad", "hipModuleLoad"))]
     #[track_caller]
     pub fn from_file(ctx: &Context, path: impl AsRef<Path>) -> Result<Self> {
@@ -93,6 +110,12 @@ impl Module {
     }
 
     /// Links images of relocatable device code, which may call each other, into one module.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `images` is empty, and
+    /// for each image as [`from_image`](Self::from_image) does. If a symbol is missing or defined
+    /// twice, the error holds the linker's [log](Error::log).
     #[doc(alias("cuLinkCreate", "cuLinkAddData", "cuLinkComplete", "hipLinkCreate"))]
     #[track_caller]
     pub fn link(ctx: &Context, images: &[&[u8]]) -> Result<Self> {

@@ -21,8 +21,24 @@ use crate::track::{Access, Globals, Tracked, Tracker, Variables, share};
 
 /// Compiled kernels, loaded into a context. A clone is the same module.
 ///
-/// When the last clone and the last [`Kernel`](crate::Kernel) are dropped, it waits for the
-/// streams that ran its kernels and is unloaded.
+/// When the last clone and the last [`Kernel`](crate::Kernel) are dropped, the drop waits for the
+/// streams that ran its kernels, and then unloads the module.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::{Context, Launch, Module};
+///
+/// let ctx = Context::primary(0)?;
+/// let module = Module::from_ptx(&ctx, cuda_kernels::ELEMENTWISE_PTX)?;
+/// let sum_self = module.kernel::<(*mut i32, i32)>("sum_self")?;
+///
+/// let stream = ctx.new_stream()?;
+/// let mut x = stream.upload(&[1, 2])?;
+/// // SAFETY: the kernel is `sum_self(int *data, int n)`. It touches 2 elements, and `x` has 2.
+/// unsafe { sum_self.launch(&stream, Launch::linear(2), (&mut x, 2))? };
+/// assert_eq!(stream.download(&x)?, [2, 3]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[doc(alias("cuModuleUnload", "hipModuleUnload"))]
 #[derive(Clone)]
 pub struct Module(Arc<ModuleState>);
@@ -53,7 +69,7 @@ impl Module {
         })))
     }
 
-    /// The context that it is loaded into.
+    /// Returns the context that the module is loaded into.
     pub fn context(&self) -> &Context {
         &self.0.ctx
     }
@@ -80,15 +96,20 @@ impl Module {
         Access { end: 1, write: false, home: Some(&self.0.ctx), ..self.0.tracker.everything() }
     }
 
-    /// The driver's handle, which is valid while this module lives.
+    /// Returns the driver's handle, which is valid while this module lives.
     pub fn as_raw(&self) -> CUmodule {
         self.0.raw.0
     }
 
-    /// Gives up ownership. The handle does not keep its context alive.
+    /// Gives up ownership, and returns the driver's handle. The handle does not keep its context alive.
     ///
-    /// Do not unload it while a clone, or a kernel of one, or a graph that runs that, is alive. The
-    /// last of those to go waits for the module's kernels.
+    /// Do not unload the module while a clone, one of its kernels, or a graph that runs one is alive.
+    /// Dropping the last of those waits for the module's kernels, and this call does so if there are
+    /// none.
+    ///
+    /// # Errors
+    ///
+    /// It fails if that wait does, as after a kernel's fault.
     #[track_caller]
     pub fn into_raw(self) -> Result<CUmodule> {
         let raw = self.as_raw();
@@ -96,7 +117,12 @@ impl Module {
         close(self).map(|()| raw)
     }
 
-    /// Takes ownership of a module. It is taken to have variables, so its kernels never overlap.
+    /// Takes ownership of a module. The module is assumed to have variables, so its kernels never
+    /// overlap.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `raw` is null.
     ///
     /// # Safety
     ///
@@ -106,8 +132,12 @@ impl Module {
         Self::wrap(ctx, raw, &[], Ownership::owned())
     }
 
-    /// Uses a module that something else owns, and drops `owner` after the last kernel has run.
-    /// It is taken to have variables, so its kernels never overlap.
+    /// Uses a module that something else owns, and drops `owner` after the last kernel has run. The
+    /// module is assumed to have variables, so its kernels never overlap.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `raw` is null.
     ///
     /// # Safety
     ///

@@ -19,9 +19,31 @@ use crate::track::Variables;
 /// A `__device__`, `__constant__` or `__managed__` variable, as an array of `T`. A scalar has one
 /// element.
 ///
-/// Reading and writing it is ordered against the kernels of its module, on every stream of its
-/// context. A linked `__managed__` one is shared by all contexts, and the host can use its
+/// Reads and writes of it are ordered against the kernels of its module, on every stream of its
+/// context. A linked `__managed__` variable is shared by all contexts, and the host can use its
 /// [address](Self::device_ptr) in `unsafe` code.
+///
+/// It comes from [`Module::variable`], or for a linked file from the generated function of the same
+/// name.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::{Context, Module};
+///
+/// // The PTX for `__device__ unsigned limits[2];`.
+/// let ptx = "
+///     .version 8.0
+///     .target sm_75
+///     .address_size 64
+///     .visible .global .align 4 .b8 limits[8];";
+/// let ctx = Context::primary(0)?;
+/// let limits = Module::from_ptx(&ctx, ptx)?.variable::<u32>("limits")?;
+///
+/// let stream = ctx.new_stream()?;
+/// stream.write_variable(&[3, 4], &limits)?;
+/// assert_eq!(stream.read_variable(&limits)?, [3, 4]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[doc(alias("cudaGetSymbolAddress", "hipGetSymbolAddress"))]
 #[derive(Clone, Debug)]
 pub struct Variable<T> {
@@ -35,13 +57,19 @@ pub struct Variable<T> {
 }
 
 impl Module {
-    /// Looks a variable up by its symbol. It fails if its size is not a multiple of `T`'s.
+    /// Looks a variable up by its symbol. The variable keeps the module loaded.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the module has no such symbol, and with
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the variable's size is not a multiple
+    /// of `T`'s.
     #[doc(alias("cuModuleGetGlobal", "hipModuleGetGlobal"))]
     #[track_caller]
     pub fn variable<T: Pod>(&self, name: &str) -> Result<Variable<T>> {
         self.context().scope(|| {
-            let symbol =
-                CString::new(name).map_err(|_| Error::invalid("the name contains a NUL"))?;
+            let symbol = CString::new(name)
+                .map_err(|_| Error::invalid(format!("the name {name:?} contains a NUL")))?;
             let (mut address, mut bytes) = (0, 0);
             // SAFETY: the module is live, the name terminated and the outputs valid.
             unsafe {
@@ -51,7 +79,7 @@ impl Module {
             let size = size_of::<T>();
             if bytes.checked_rem(size) != Some(0) {
                 return Err(Error::invalid(format!(
-                    "the {bytes} bytes of `{name}` do not divide into elements of {size}"
+                    "the {bytes} bytes of `{name}` do not divide into elements of {size} bytes"
                 )));
             }
             Ok(Variable {
@@ -67,17 +95,17 @@ impl<T: Pod> Variable<T> {
         Self { address, len, key, module: None, ctx: ctx.clone(), element: PhantomData }
     }
 
-    /// The number of elements.
+    /// Returns the number of elements.
     pub fn len(&self) -> usize {
         self.len
     }
 
-    /// Whether there are no elements.
+    /// Returns whether there are no elements.
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
-    /// Its address, as kernels see it.
+    /// Returns the variable's address, as kernels see it.
     pub fn device_ptr(&self) -> DevicePtr<T> {
         DevicePtr::from_raw(self.address)
     }
@@ -98,7 +126,7 @@ impl<T: Pod> Variable<T> {
         if *stream.context() != self.ctx {
             return Err(Error::refused(
                 ErrorKind::WrongContext,
-                "the variable belongs to another context than the stream",
+                "the variable belongs to another context than the stream; look it up in the stream's context",
             ));
         }
         let (to, from) =
@@ -117,7 +145,14 @@ impl<T: Pod> Variable<T> {
 }
 
 impl Stream {
-    /// Queues setting a whole variable, by way of a temporary buffer.
+    /// Queues setting a whole variable, after the kernels of its module that are already queued. It
+    /// [copies](Self::copy) `src` to a temporary buffer first.
+    ///
+    /// # Errors
+    ///
+    /// It fails if `src` and the variable differ in length, and with
+    /// [`WrongContext`](crate::ErrorKind::WrongContext) if the variable belongs to another context than
+    /// the stream.
     #[doc(alias("cudaMemcpyToSymbol", "cudaMemcpyToSymbolAsync", "hipMemcpyToSymbol"))]
     #[track_caller]
     pub fn write_variable<S: Source + ?Sized>(
@@ -131,7 +166,14 @@ impl Stream {
         variable.exchange(self, buffer.view().region, true)
     }
 
-    /// Waits for the kernels that may write a variable, and returns its contents.
+    /// Waits for this stream's earlier work and for the kernels that may write a variable, and returns
+    /// the variable's contents.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`WrongContext`](crate::ErrorKind::WrongContext) if the variable belongs to
+    /// another context than the stream, and with [`Capture`](crate::ErrorKind::Capture) if the stream
+    /// is capturing.
     #[doc(alias("cudaMemcpyFromSymbol", "cudaMemcpyFromSymbolAsync", "hipMemcpyFromSymbol"))]
     #[track_caller]
     pub fn read_variable<T: Pod>(&self, variable: &Variable<T>) -> Result<Vec<T>> {

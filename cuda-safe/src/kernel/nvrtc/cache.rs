@@ -61,11 +61,12 @@ fn checksum(key: &Key, contents: &[u8]) -> Key {
 }
 
 impl Cache {
-    /// Uses `folder`, and creates it if need be. The entries take up to 1 GiB.
+    /// Opens a cache in `folder`, and creates the folder if need be. By default the entries take up to
+    /// 1 GiB.
     ///
     /// # Errors
     ///
-    /// It fails if no file can be created in the folder.
+    /// It fails with [`Io`](crate::ErrorKind::Io) if the folder, or a file in it, cannot be created.
     #[track_caller]
     pub fn new(folder: impl Into<PathBuf>) -> Result<Self> {
         let folder: PathBuf = folder.into();

@@ -29,6 +29,21 @@ use crate::device::{Device, until_nul};
 use crate::error::{Error, Result, check_status};
 
 /// Source text, and how to compile it. The toolkit's headers can be included with no set-up.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::{Context, Module, nvrtc::Program};
+///
+/// let source = r#"extern "C" __global__ void scale(float *x) { *x *= FACTOR; }"#;
+/// let ctx = Context::primary(0)?;
+/// let compiled = Program::new(source).define("FACTOR", "3").compile_ptx(ctx.device())?;
+/// let scale = Module::from_image(&ctx, compiled.as_bytes())?.kernel::<(*mut f32,)>("scale")?;
+///
+/// // Without the macro the source does not compile, and the compiler's log says why.
+/// let error = Program::new(source).compile_ptx(ctx.device()).unwrap_err();
+/// assert!(error.log().is_some_and(|log| log.contains("FACTOR")));
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Program {
     source: String,
@@ -38,7 +53,7 @@ pub struct Program {
     cache: Option<Cache>,
 }
 
-/// PTX or a cubin.
+/// The PTX or the cubin that a [`Program`] was compiled to.
 #[derive(Clone, Debug)]
 pub struct Compiled {
     image: Vec<u8>,
@@ -53,7 +68,7 @@ type SizeGetter = unsafe fn(nvrtcProgram, *mut usize) -> nvrtcResult;
 type Getter = unsafe fn(nvrtcProgram, *mut c_char) -> nvrtcResult;
 
 impl Program {
-    /// With default options.
+    /// Creates a program from CUDA C++ source text, with default options.
     #[doc(alias("nvrtcCreateProgram", "hiprtcCreateProgram"))]
     pub fn new(source: impl Into<String>) -> Self {
         Self {
@@ -86,8 +101,8 @@ impl Program {
         self
     }
 
-    /// Asks for a kernel by its C++ name, such as `tile<float, 16>`. That makes the instance if it
-    /// is a template's, and lets [`Compiled::symbol`] give its mangled name.
+    /// Asks for a kernel by its C++ name, such as `tile<float, 16>`. That instantiates the kernel if it
+    /// is a template, and lets [`Compiled::symbol`] give its mangled name.
     #[doc(alias("nvrtcAddNameExpression", "hiprtcAddNameExpression"))]
     #[must_use]
     pub fn instance(mut self, name: impl Into<String>) -> Self {
@@ -101,8 +116,16 @@ impl Program {
         Self { cache: Some(cache.clone()), ..self }
     }
 
-    /// Compiles to PTX, which runs on `device` and on later GPUs. On failure the error holds the
-    /// compiler's [log](Error::log).
+    /// Compiles to PTX, which runs on `device` and on later GPUs. It blocks until the compiler has
+    /// finished, and uses no stream.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`Compiler`](crate::ErrorKind::Compiler) if the source or a flag is refused, and
+    /// the error then holds the compiler's [log](Error::log). It fails with
+    /// [`MissingLibrary`](crate::ErrorKind::MissingLibrary) if NVRTC cannot be found, and with
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if any text contains a NUL or the flags
+    /// ask for other output than PTX.
     #[doc(alias("nvrtcCompileProgram", "nvrtcGetPTX", "hiprtcCompileProgram"))]
     #[track_caller]
     pub fn compile_ptx(&self, device: Device) -> Result<Compiled> {
@@ -111,12 +134,21 @@ impl Program {
         let mut compiled = compiled.map_err(|error| error.at(caller))?;
         compiled.image.pop_if(|last| *last == 0);
         if compiled.image.is_empty() {
-            return Err(Error::invalid("the flags give no PTX"));
+            return Err(Error::invalid(
+                "the flags give no PTX; remove any that ask for other output, such as `-dlto`",
+            ));
         }
         Ok(compiled)
     }
 
-    /// Compiles to machine code for `device`, which loads faster and on an older driver too.
+    /// Compiles to machine code for `device`, which loads faster than PTX, and also on a driver that is
+    /// older than NVRTC.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`compile_ptx`](Self::compile_ptx) does, and with
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if this NVRTC is too old for the device
+    /// or the flags name a virtual architecture.
     #[doc(alias = "nvrtcGetCUBIN")]
     #[track_caller]
     pub fn compile_cubin(&self, device: Device) -> Result<Compiled> {
@@ -286,31 +318,37 @@ impl Drop for Session {
 }
 
 impl Compiled {
-    /// The image, for [`Module::from_image`](crate::Module::from_image). It can be stored in a file
-    /// and loaded by a later run, which then needs no compiler.
+    /// Returns the image, for [`Module::from_image`](crate::Module::from_image). It can be stored in a
+    /// file and loaded by a later run, which then needs no compiler.
     pub fn as_bytes(&self) -> &[u8] {
         &self.image
     }
 
-    /// Whether it came from a [`Cache`], and not from the compiler.
+    /// Returns whether the image came from a [`Cache`], and not from the compiler.
     pub fn is_from_cache(&self) -> bool {
         self.from_cache
     }
 
-    /// The compiler's warnings.
+    /// Returns the compiler's warnings.
     #[doc(alias = "nvrtcGetProgramLog")]
     pub fn log(&self) -> &str {
         &self.log
     }
 
-    /// The mangled name of a kernel that was asked for with [`Program::instance`].
+    /// Returns the mangled name of a kernel that was asked for with [`Program::instance`].
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) unless `instance` is
+    /// spelled exactly as it was there.
     #[doc(alias("nvrtcGetLoweredName", "hiprtcGetLoweredName"))]
     #[track_caller]
     pub fn symbol(&self, instance: &str) -> Result<&str> {
         match self.symbols.iter().find(|(name, _)| name == instance) {
             Some((_, symbol)) => Ok(symbol),
             None => Err(Error::invalid(format!(
-                "`{instance}` was not asked for with `Program::instance`"
+                "`{instance}` was not asked for with `Program::instance`, which was given {:?}",
+                Vec::from_iter(self.symbols.iter().map(|(name, _)| name))
             ))),
         }
     }
