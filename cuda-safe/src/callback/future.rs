@@ -16,10 +16,39 @@ use crate::memory::View;
 use crate::raw::{Mutex, ThreadKind, checked_lock, lock, rank, thread_kind};
 use crate::stream::{Event, EventState, Stream, as_transfer};
 
-/// The outcome of work that is already queued. It borrows nothing, and needs no particular runtime.
+/// A future for the outcome of work that is already queued. It borrows nothing, and needs no particular
+/// runtime.
 ///
-/// Dropping or forgetting it is safe, and does not stop the work. If a kernel faults, it wakes
-/// with an error that [is fatal](Error::is_fatal).
+/// Dropping or forgetting it is safe, and does not stop the work. If a kernel faults, it wakes with an
+/// error that [is fatal](Error::is_fatal). Awaiting an unfinished one inside a callback or a host
+/// function gives a [`Deadlock`](crate::ErrorKind::Deadlock) error.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// # use std::{pin::pin, sync::Arc, task, thread};
+/// # struct Unpark(thread::Thread);
+/// # impl task::Wake for Unpark {
+/// #     fn wake(self: Arc<Self>) { self.0.unpark() }
+/// # }
+/// # fn block_on<T>(future: impl Future<Output = T>) -> T {
+/// #     let (mut future, waker) = (pin!(future), task::Waker::from(Arc::new(Unpark(thread::current()))));
+/// #     loop {
+/// #         match future.as_mut().poll(&mut task::Context::from_waker(&waker)) {
+/// #             task::Poll::Ready(value) => return value,
+/// #             task::Poll::Pending => thread::park(),
+/// #         }
+/// #     }
+/// # }
+/// let stream = cuda_safe::Context::primary(0)?.new_stream()?;
+/// let mut x = stream.upload(&[1, 2])?;
+/// let before = stream.download_async(&x);
+/// // The download is already queued, so it does not see this fill.
+/// stream.fill(&mut x, 0)?;
+/// // `block_on` stands for any executor. In an async function, write `before.await?`.
+/// assert_eq!(block_on(before)?, [1, 2]);
+/// stream.synchronize()?;
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[must_use = "the work is queued, but only awaiting this waits for it and shows its errors"]
 pub struct Pending<T>(Arc<Mutex<rank::Future, State<T>>>);
 
@@ -112,7 +141,9 @@ impl<T> Future for Pending<T> {
             }
             State::Waiting(_) => Poll::Pending,
             State::Ready(outcome) => Poll::Ready(outcome),
-            State::Taken => Poll::Ready(Err(Error::invalid("the future has already finished"))),
+            State::Taken => Poll::Ready(Err(Error::invalid(
+                "the future has already finished, and cannot be polled again",
+            ))),
         }
     }
 }
@@ -131,7 +162,8 @@ impl Stream {
         Ok(known.get_or_init(|| side).clone())
     }
 
-    /// [`synchronize`](Self::synchronize) as a future, for the work queued before this call.
+    /// Returns a future that ends once the work queued before this call has run. It gives the errors
+    /// that [`synchronize`](Self::synchronize) would.
     ///
     /// While the stream's awaited work tends to be short, the call itself polls for up to 50 µs, which
     /// is less than being woken takes.
@@ -143,10 +175,11 @@ impl Stream {
         }
     }
 
-    /// [`download`](Self::download) as a future, of what `src` holds at this point of the stream.
+    /// Queues a [`download`](Self::download) of what `src` holds at this point of the stream, and
+    /// returns a future for the result. Any error comes from the future.
     ///
-    /// It queues a copy on the device, so `src` is free at once, and that much more device memory
-    /// is in use until a helper thread has fetched it. A small result of short work goes straight to
+    /// It queues a copy on the device, so `src` is free at once, and that much more device memory is in
+    /// use until a helper thread has fetched the copy. A small result of short work goes straight to
     /// the host, and is polled for as in [`synchronize_async`](Self::synchronize_async).
     #[track_caller]
     pub fn download_async<S: Source<Item: Send> + ?Sized>(&self, src: &S) -> Pending<Vec<S::Item>> {
@@ -198,7 +231,8 @@ impl Stream {
 }
 
 impl Event {
-    /// [`synchronize`](Self::synchronize) as a future, for what the event stands for at this call.
+    /// Returns a future that ends once the work that the event stands for at this call has run. It
+    /// gives the errors that [`synchronize`](Self::synchronize) would.
     #[track_caller]
     pub fn synchronize_async(&self) -> Pending<()> {
         match self.watcher().and_then(|side| side.wait(self).map(|()| side)) {

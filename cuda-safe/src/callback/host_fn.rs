@@ -23,18 +23,41 @@ struct HostFn {
 impl Stream {
     /// Queues a call of `f`, which later work waits for. In a graph it is called at each replay.
     ///
-    /// It runs on a helper thread, and holds up other streams' host code too, so keep it short.
-    /// Any CUDA call through this crate is an error there, since it could wait for the GPU that is
-    /// waiting for `f`. It may still own buffers: it is dropped afterwards, or with its graph.
-    /// A panic in it is caught, and goes to the [drop hook](crate::set_drop_hook).
+    /// `f` runs on a helper thread, and holds up other streams' host code too, so keep it short. Any
+    /// CUDA call through this crate is an error there, since it could wait for the GPU that is waiting
+    /// for `f`. `f` may still own buffers: it is dropped afterwards, or with its graph. A panic in `f`
+    /// is caught, and goes to the [drop hook](crate::set_drop_hook).
+    ///
+    /// ```
+    /// # cuda_sim::install_if_no_gpu();
+    /// let stream = cuda_safe::Context::primary(0)?.new_stream()?;
+    /// let (sender, receiver) = std::sync::mpsc::channel();
+    /// stream.launch_host(move || _ = sender.send("reached"))?;
+    /// stream.synchronize()?;
+    /// assert_eq!(receiver.try_recv(), Ok("reached"));
+    /// # Ok::<(), cuda_safe::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`Capture`](crate::ErrorKind::Capture) in the body of a [conditional
+    /// node](crate::Condition), and if this thread is capturing but the stream is not being recorded.
     #[doc(alias("cuLaunchHostFunc", "cudaLaunchHostFunc", "hipLaunchHostFunc"))]
     #[track_caller]
     pub fn launch_host(&self, f: impl FnMut() + Send + 'static) -> Result<()> {
         self.queue_host_fn(None, Box::new(f))
     }
 
-    /// As [`launch_host`](Self::launch_host), and lends `f` some pinned or managed memory. That is ordered
-    /// as a write, so `f` sees what earlier work left there, and later work sees what `f` does.
+    /// Queues a call of `f` as [`launch_host`](Self::launch_host) does, and lends `f` some pinned or
+    /// managed memory. The call is ordered as a write to that memory, so `f` sees what earlier work
+    /// left there, and later work sees what `f` does.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`launch_host`](Self::launch_host) does. It fails with
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for device memory, for a slice that an
+    /// offload region has mapped in place, and for managed memory if a device lacks concurrent managed
+    /// access.
     #[track_caller]
     pub fn launch_host_on<M: MemoryMut>(
         &self,
@@ -46,7 +69,9 @@ impl Stream {
         if view.region.access(true).is_some_and(|access| access.home.is_some()) {
             // Of host memory, only a borrowed slice has one. After a fault, nothing
             // would wait for it before the borrow ends.
-            return Err(Error::invalid("a host function cannot be lent a region's plain memory"));
+            return Err(Error::invalid(
+                "a host function cannot be lent a region's plain memory; use pinned or managed memory",
+            ));
         }
         let (start, len) = (Handle(view.region.elements::<M::Item>().as_ptr()), view.len());
         // SAFETY: it is called only as the tracked write below, which has the memory to itself.

@@ -21,15 +21,15 @@ use crate::raw::{ThreadKind, run_as};
 use crate::stream::Stream;
 
 impl Stream {
-    /// Has a helper thread call `f` once the work queued so far has run, or with the error that
-    /// has stopped it.
+    /// Has a helper thread call `f` once the work queued so far has run, or with the error that has
+    /// stopped that work. This call does not wait.
     ///
     /// A stream's callbacks run one at a time and in order, and [`synchronize`](Self::synchronize)
-    /// waits for them. Later GPU work does not, so `f` may own buffers, read them and make any
-    /// call. For a step that the GPU waits for, use [`launch_host`](Self::launch_host).
-    /// A `synchronize` inside a callback waits for the GPU, and for no callback. A future cannot be
-    /// awaited there, since it may be queued behind `f`: it fails at once.
-    /// A panic in `f` is caught, and goes to the [drop hook](crate::set_drop_hook).
+    /// waits for them. Later GPU work does not, so `f` may own buffers, read them and make any call.
+    /// For a step that the GPU waits for, use [`launch_host`](Self::launch_host). A `synchronize`
+    /// inside a callback waits for the GPU, and for no callback. A future cannot be awaited there,
+    /// since it may be queued behind `f`: it fails at once. A panic in `f` is caught, and goes to the
+    /// [drop hook](crate::set_drop_hook).
     ///
     /// ```
     /// # cuda_sim::install_if_no_gpu();
@@ -42,6 +42,11 @@ impl Stream {
     /// stream.synchronize()?;
     /// # Ok::<(), cuda_safe::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`Capture`](crate::ErrorKind::Capture) if the stream is capturing. When this call
+    /// fails, `f` is dropped without being called.
     #[doc(alias("cuStreamAddCallback", "cudaStreamAddCallback", "hipStreamAddCallback"))]
     #[track_caller]
     pub fn add_callback(&self, f: impl FnOnce(Result<()>) + Send + 'static) -> Result<()> {

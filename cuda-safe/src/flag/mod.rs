@@ -82,12 +82,29 @@ enum Storage<T> {
     Host(Pinned<T>),
 }
 
-/// A word in pinned memory that streams use as a [`Flag`], and that the host and kernels can use
-/// too. It starts at 0, and takes any value.
+/// A word in pinned memory that streams use as a [`Flag`], and that the host and kernels can use too.
+/// It starts at 0, and takes any value.
 ///
-/// Nothing says who will end a wait on it, so buffers keep the order of your calls: queue a
-/// producer's work on a buffer before the consumer's, or each will wait for the other. Dropping it
-/// blocks until every wait on it has ended.
+/// The crate cannot know who will end a wait on it, so work on buffers keeps the order of your calls:
+/// queue a producer's work on a buffer before the consumer's, or each will wait for the other. Dropping
+/// it blocks until every wait on it has ended.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::{Context, Until};
+///
+/// let ctx = Context::primary(0)?;
+/// let stream = ctx.new_stream()?;
+/// let (go, done) = (ctx.new_host_flag::<u32>()?, ctx.new_host_flag::<u32>()?);
+/// stream.wait_value(&go, Until::Equal(1))?;
+/// stream.write_value(&done, 7)?;
+/// let before = done.load();
+///
+/// go.store(1);
+/// stream.synchronize()?;
+/// assert_eq!((before, done.load()), (0, 7));
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct HostFlag<T: Word>(Flag<T>);
 
@@ -107,6 +124,17 @@ pub enum Until<T> {
 }
 
 /// One step of [`Stream::batch_values`].
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::{Context, Until, ValueOp};
+///
+/// let ctx = Context::primary(0)?;
+/// let (stream, flag) = (ctx.new_stream()?, ctx.new_flag::<u32>()?);
+/// stream.batch_values(&[ValueOp::write(&flag, 2), ValueOp::wait(&flag, Until::AtLeast(1))])?;
+/// stream.synchronize()?;
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[derive(Clone, Copy)]
 pub struct ValueOp<'a> {
     region: Region<'a>,
@@ -119,8 +147,13 @@ pub struct ValueOp<'a> {
 impl Context {
     /// Creates a counter for this context's streams.
     ///
-    /// A context's first flag loads every linked kernel. Left to its first launch, that would wait
-    /// for the whole device, and so for a stream that is waiting for the flag.
+    /// A context's first flag loads every linked kernel. Otherwise a kernel would be loaded at its
+    /// first launch, which would wait for the whole device, and so for a stream that is waiting for the
+    /// flag.
+    ///
+    /// # Errors
+    ///
+    /// It fails only in the ways that [any call can](crate::Error).
     #[track_caller]
     pub fn new_flag<T: Word>(&self) -> Result<Flag<T>> {
         self.load_kernels()?;
@@ -129,8 +162,13 @@ impl Context {
         Ok(Flag(Storage::Counter(words::zero_word(&stream)?, Arc::default(), stream)))
     }
 
-    /// Creates a flag that the host, kernels and the streams of any context can use. It loads
-    /// kernels as [`new_flag`](Self::new_flag) does.
+    /// Creates a flag that the host, kernels and the streams of any context can use. It loads kernels
+    /// as [`new_flag`](Self::new_flag) does.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if no more host memory can be
+    /// pinned.
     #[track_caller]
     pub fn new_host_flag<T: Word>(&self) -> Result<HostFlag<T>> {
         self.load_kernels()?;
@@ -153,7 +191,9 @@ impl<T: Word> Drop for Flag<T> {
         let Storage::Counter(word, counter, stream) = &self.0 else { return };
         let Some(value) = (!is_forked_child()).then(|| counter.abandon()).flatten() else { return };
         stream.context().poison(Arc::<Counter>::downgrade(counter), Reach::ContextWaits);
-        let text = format!("a stream waits for {value}, which was never written");
+        let text = format!(
+            "a `Flag` was dropped while a stream waits for {value}, which was never written"
+        );
         report(Err(Error::refused(ErrorKind::Abandoned, text)));
         let (word, counter, stream) =
             (Arc::clone(word.allocation()), Arc::clone(counter), stream.clone());
@@ -187,7 +227,7 @@ impl<T: Word> HostFlag<T> {
         self.region().host()
     }
 
-    /// Returns its value now, without waiting. It panics in a forked child.
+    /// Returns the flag's value now, without waiting for any stream. It panics in a forked child.
     pub fn load(&self) -> T {
         let word = self.word();
         // SAFETY: the word is live and aligned, and the host only ever uses it atomically.
@@ -199,7 +239,7 @@ impl<T: Word> HostFlag<T> {
         })
     }
 
-    /// Sets it now, whatever is queued. It panics in a forked child.
+    /// Sets the flag now, whatever work is queued. It panics in a forked child.
     pub fn store(&self, value: T) {
         let (word, value) = (self.word(), value.into());
         // SAFETY: as in `load`.
@@ -211,7 +251,8 @@ impl<T: Word> HostFlag<T> {
         }
     }
 
-    /// Its address, for a kernel to use atomically. Keep the flag until that kernel has run.
+    /// Returns the flag's address, for a kernel to use atomically. Keep the flag until that kernel has
+    /// run.
     pub fn device_ptr(&self) -> DevicePtr<T> {
         DevicePtr::from_raw(self.region().address())
     }
@@ -226,12 +267,12 @@ impl<T: Word> Deref for HostFlag<T> {
 }
 
 impl<'a> ValueOp<'a> {
-    /// As [`Stream::write_value`].
+    /// Describes a write, as [`Stream::write_value`] would queue it.
     pub fn write<T: Word>(flag: &'a Flag<T>, value: T) -> Self {
         flag.op(value.into(), None)
     }
 
-    /// As [`Stream::wait_value`].
+    /// Describes a wait, as [`Stream::wait_value`] would queue it.
     pub fn wait<T: Word>(flag: &'a Flag<T>, until: Until<T>) -> Self {
         let (value, test) = match until {
             Until::AtLeast(value) => (value.into(), CU_STREAM_WAIT_VALUE_GEQ),
@@ -281,9 +322,18 @@ impl<'a> ValueOp<'a> {
 }
 
 impl Stream {
-    /// Queues setting a flag, once the earlier work has run and can be seen.
+    /// Queues setting a flag, once the stream's earlier work has run and its results can be seen.
     ///
-    /// It fails if this stream is held up by a wait on the same [`Flag`], which could never end.
+    /// # Errors
+    ///
+    /// It fails with [`Capture`](crate::ErrorKind::Capture) if the stream is capturing. A [`Flag`] that
+    /// is not a [`HostFlag`] adds these:
+    ///
+    /// - [`InvalidArgument`](crate::ErrorKind::InvalidArgument): `value` is below an earlier write, or
+    ///   has its top bit set.
+    /// - [`Deadlock`](crate::ErrorKind::Deadlock): this stream is held up by a wait on the same flag,
+    ///   so the write could never run.
+    /// - [`WrongContext`](crate::ErrorKind::WrongContext): the flag belongs to another context.
     #[doc(alias("cuStreamWriteValue32", "cuStreamWriteValue64"))]
     #[doc(alias("hipStreamWriteValue32", "hipStreamWriteValue64"))]
     #[track_caller]
@@ -293,8 +343,16 @@ impl Stream {
 
     /// Holds back later work until a flag meets a condition. The host does not wait.
     ///
-    /// CUDA does not know what will end the wait. Until that is queued, avoid whatever may wait
-    /// for the whole device: making a stream, loading a module, dropping pinned memory, and the like.
+    /// CUDA does not know what will end the wait. Until the write that ends it is queued, avoid
+    /// whatever may wait for the whole device: making a stream, loading a module, dropping pinned
+    /// memory, and the like.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`Capture`](crate::ErrorKind::Capture) if the stream is capturing. Unless the flag
+    /// is a [`HostFlag`], it fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) for a
+    /// test of bits or a value with its top bit set, and with
+    /// [`WrongContext`](crate::ErrorKind::WrongContext) for a flag of another context.
     #[doc(alias("cuStreamWaitValue32", "cuStreamWaitValue64"))]
     #[doc(alias("hipStreamWaitValue32", "hipStreamWaitValue64"))]
     #[track_caller]
@@ -302,7 +360,13 @@ impl Stream {
         self.batch_values(&[ValueOp::wait(flag, until)])
     }
 
-    /// Queues writes and waits in order, with one driver call for each 255.
+    /// Queues writes and waits in order, with one driver call for every 255 of them. The host does not
+    /// wait.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`write_value`](Self::write_value) and [`wait_value`](Self::wait_value) do. If there
+    /// are more than 255 steps, the earlier groups of 255 may have been queued by then.
     #[doc(alias("cuStreamBatchMemOp", "hipStreamBatchMemOp"))]
     #[track_caller]
     pub fn batch_values(&self, ops: &[ValueOp<'_>]) -> Result<()> {

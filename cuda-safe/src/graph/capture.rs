@@ -18,8 +18,8 @@ use crate::stream::{CaptureFrame, Lifetime, Stream, StreamOptions, inside_captur
 use crate::track::{Capture, NodeParams, Recorded, ResourceSet, Stop};
 
 impl Stream {
-    /// Records all that this thread queues on this stream, or on a clone of it, while `f` runs.
-    /// Returns that as a graph, along with `f`'s result. Nothing runs until the graph is
+    /// Records all that this thread queues on this stream, or on a clone of it, while `f` runs. Returns
+    /// that as a graph, along with `f`'s result. Nothing runs until the graph is
     /// [replayed](Self::replay).
     ///
     /// ```
@@ -47,24 +47,36 @@ impl Stream {
     /// ```
     ///
     /// The rules of [`Context::capture`] hold here too. The stream's raw handle is captured, so a
-    /// library that was given it earlier is recorded as well. An [`upload`](Self::upload) of a plain slice
-    /// is made at once as well as at each replay, so that lazily loaded weights are there at any time.
+    /// library that was given it earlier is recorded as well. An [`upload`](Self::upload) of a plain
+    /// slice is made at once as well as at each replay, so that lazily loaded weights are there at any
+    /// time.
     ///
     /// Other threads go on using the stream, and their work runs as usual. Only their
     /// [`foreign`](Self::foreign) calls and their own captures of it must wait for the end, and those
     /// fail after two seconds. To have another thread record, give it the stream that `f` gets.
     ///
+    /// Before it starts, the capture waits for other threads that are inside `synchronize` or `foreign`
+    /// on this stream.
+    ///
     /// # Errors
     ///
-    /// It fails on the default stream, which CUDA cannot capture, and on a stream that is capturing.
-    /// Before it starts, it waits for other threads that are inside `synchronize` on this stream.
+    /// It fails as [`Context::capture`] does. It also fails with [`Capture`](crate::ErrorKind::Capture)
+    /// on a default stream, which CUDA cannot capture, and on a stream that this thread is capturing
+    /// already; and with [`InUse`](crate::ErrorKind::InUse) if another thread's capture of the stream
+    /// lasts two seconds more.
     #[doc(alias("cuStreamBeginCapture", "cudaStreamBeginCapture", "hipStreamBeginCapture"))]
     #[track_caller]
     pub fn capture<R>(&self, f: impl FnOnce(&Self) -> Result<R>) -> Result<(Graph, R)> {
         self.try_capture(f)
     }
 
-    /// As [`capture`](Self::capture), for a closure that returns an error type of your own.
+    /// Captures as [`capture`](Self::capture) does, with a closure that returns an error type of your
+    /// own.
+    ///
+    /// # Errors
+    ///
+    /// It returns `f`'s error unchanged, and converts the other errors of [`capture`](Self::capture) to
+    /// `E`.
     #[track_caller]
     pub fn try_capture<R, E: From<Error>>(
         &self,
@@ -87,9 +99,9 @@ impl Stream {
 }
 
 impl Context {
-    /// Records what `f` queues on the stream that it is given, and returns that as a graph along
-    /// with `f`'s result. Nothing runs until the graph is [replayed](Stream::replay). To record code
-    /// that keeps a stream of its own, use [`Stream::capture`].
+    /// Records what `f` queues on the stream that it is given, and returns that as a graph along with
+    /// `f`'s result. Nothing runs until the graph is [replayed](Stream::replay). To record code that
+    /// keeps a stream of its own, use [`Stream::capture`].
     ///
     /// ```
     /// # cuda_sim::install_if_no_gpu();
@@ -111,8 +123,8 @@ impl Context {
     /// # Ok::<(), cuda_safe::Error>(())
     /// ```
     ///
-    /// Launchers and copies work as on any stream, and [`Stream::fork`] adds parallel branches.
-    /// What you promise for an `unsafe` launch must hold at every replay.
+    /// Launchers and copies work as on any stream, and [`Stream::fork`] adds parallel branches. What
+    /// you promise for an `unsafe` launch must hold at every replay.
     ///
     /// - A buffer made inside holds zeros until the first replay, and each replay makes it anew. If it
     ///   is dropped inside, later buffers of the capture reuse its memory.
@@ -120,20 +132,32 @@ impl Context {
     /// - A download to a plain slice, a wait, a callback, a future and a flag are errors. So is a
     ///   [guard](crate::Pinned::read) that would have to wait for recorded work.
     /// - Work that this thread queues on a stream that is not being recorded is an error, since no
-    ///   replay would have it. Such a stream may still make a buffer and upload into that, and
-    ///   download what the capture has not written. For anything else there is
+    ///   replay would have it. Such a stream may still make a buffer and upload into that, and download
+    ///   what the capture has not written. For anything else there is
     ///   [`outside_capture`](crate::outside_capture).
     ///
     /// Those errors record nothing, and the capture can go on. It ends however `f` does, and its
     /// streams then refuse all work. Other threads are not affected, except that
     /// [`synchronize`](Self::synchronize) waits for the end.
+    ///
+    /// # Errors
+    ///
+    /// It returns `f`'s error, if there is one. It fails with [`Capture`](crate::ErrorKind::Capture) if
+    /// a failure inside `f` has left the graph incomplete, or if a [`Condition`](crate::Condition)
+    /// controls no node; and with the driver's error if a raw call has invalidated the capture.
     #[doc(alias("cuStreamEndCapture", "cudaStreamEndCapture", "hipStreamEndCapture"))]
     #[track_caller]
     pub fn capture<R>(&self, f: impl FnOnce(&Stream) -> Result<R>) -> Result<(Graph, R)> {
         self.try_capture(f)
     }
 
-    /// As [`capture`](Self::capture), for a closure that returns an error type of your own.
+    /// Captures as [`capture`](Self::capture) does, with a closure that returns an error type of your
+    /// own.
+    ///
+    /// # Errors
+    ///
+    /// It returns `f`'s error unchanged, and converts the other errors of [`capture`](Self::capture) to
+    /// `E`.
     #[track_caller]
     pub fn try_capture<R, E: From<Error>>(
         &self,

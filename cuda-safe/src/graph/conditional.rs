@@ -107,7 +107,8 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// It fails outside a capture, and with a driver that is older than CUDA 12.4.
+    /// It fails with [`Capture`](crate::ErrorKind::Capture) outside a capture, and with
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the driver is older than CUDA 12.4.
     #[doc(alias("cuGraphConditionalHandleCreate", "cudaGraphConditionalHandleCreate"))]
     #[track_caller]
     pub fn new_condition(&self, initial: u32) -> Result<Condition> {
@@ -131,8 +132,9 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// It fails if `body` does or breaks a rule of [`Condition`], and if the condition was made in
-    /// another capture or body.
+    /// It returns `body`'s error, if there is one, and the whole capture then fails. It fails with
+    /// [`Capture`](crate::ErrorKind::Capture) outside a capture, if the condition was made in another
+    /// capture or body, and if `body` breaks a rule of [`Condition`].
     #[doc(alias = "cudaGraphCondTypeIf")]
     #[track_caller]
     pub fn if_then(&self, condition: Condition, body: impl FnOnce() -> Result<()>) -> Result<()> {
@@ -145,7 +147,8 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// As for [`if_then`](Self::if_then). It needs a driver for CUDA 12.8 or later.
+    /// It fails as [`if_then`](Self::if_then) does, and with
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the driver is older than CUDA 12.8.
     #[track_caller]
     pub fn if_else(
         &self,
@@ -161,7 +164,9 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// As for [`if_then`](Self::if_then). It needs a driver for CUDA 12.8 or later, and one case or more.
+    /// It fails as [`if_then`](Self::if_then) does, with
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `cases` is 0, and with
+    /// [`Unsupported`](crate::ErrorKind::Unsupported) if the driver is older than CUDA 12.8.
     #[doc(alias = "cudaGraphCondTypeSwitch")]
     #[track_caller]
     pub fn switch(
@@ -182,7 +187,7 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// As for [`if_then`](Self::if_then).
+    /// It fails as [`if_then`](Self::if_then) does.
     #[doc(alias = "cudaGraphCondTypeWhile")]
     #[track_caller]
     pub fn while_loop(

@@ -50,11 +50,12 @@ pub struct KernelNode {
 type Bodies<'a> = FxHashMap<RawNode, &'a [Handle<CUgraph>]>;
 
 impl Graph {
-    /// Lists its nodes, in the order in which they were added.
+    /// Lists the graph's nodes, in the order in which they were added.
     ///
     /// # Errors
     ///
-    /// The kernels' names need a driver for CUDA 12.3 or later.
+    /// It fails with [`MissingSymbol`](crate::ErrorKind::MissingSymbol) if the graph has a kernel and
+    /// the driver is older than CUDA 12.3, which cannot give its name.
     #[doc(alias("cuGraphGetNodes", "cudaGraphGetNodes", "hipGraphGetNodes"))]
     #[track_caller]
     pub fn nodes(&self) -> Result<Vec<NodeKind>> {
@@ -66,7 +67,8 @@ impl Graph {
         })
     }
 
-    /// Lists its launches, including those in child graphs and in the bodies of conditional nodes.
+    /// Lists the graph's launches, including those in child graphs and in the bodies of conditional
+    /// nodes.
     ///
     /// ```
     /// # cuda_sim::install_if_no_gpu();
@@ -79,7 +81,7 @@ impl Graph {
     ///
     /// # Errors
     ///
-    /// As for [`nodes`](Self::nodes).
+    /// It fails as [`nodes`](Self::nodes) does.
     #[track_caller]
     pub fn kernels(&self) -> Result<Vec<KernelNode>> {
         fn among(nodes: Vec<NodeKind>) -> Vec<KernelNode> {

@@ -36,11 +36,24 @@ use crate::track::{Capture, ResourceSet, Stop};
 
 /// Recorded work, which a [replay](Stream::replay) queues with one call.
 ///
-/// It comes from a [capture](Context::capture), or is [built by node](Self::add). It keeps alive
-/// the memory, modules and host functions that it uses, and borrows none of them: write its inputs
-/// and read its outputs between replays, and they are ordered as any other work is. Dropping it
-/// does not wait for its replays, unless it is the last holder of something whose drop does, such
-/// as pinned memory or a module.
+/// It comes from a [capture](Context::capture), or is [built by node](Self::add). It keeps alive the
+/// memory, modules and host functions that it uses, and borrows none of them: write its inputs and read
+/// its outputs between replays, and they are ordered as any other work is. Dropping it does not wait
+/// for its replays, unless it is the last holder of something whose drop does, such as pinned memory or
+/// a module.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// let stream = cuda_safe::Context::primary(0)?.new_stream()?;
+/// let (mut x, mut total) = (stream.zeros::<f32>(2)?, stream.zeros::<f32>(2)?);
+/// let (graph, ()) = stream.capture(|s| cuda_kernels::axpy(s, 10.0, &x, &mut total))?;
+/// for input in [[1.0, 2.0], [3.0, 4.0]] {
+///     stream.copy(&input, &mut x)?;
+///     stream.replay(&graph)?;
+/// }
+/// assert_eq!(stream.download(&total)?, [40.0, 60.0]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[doc(alias("cuGraphDestroy", "cudaGraph_t", "cudaGraphExec_t", "hipGraph_t", "hipGraphExec_t"))]
 #[doc(alias("cuGraphExecDestroy", "cudaGraphDestroy", "cudaGraphExecDestroy"))]
 pub struct Graph {
@@ -100,29 +113,40 @@ impl Graph {
         if self.context() == stream.context() {
             return Ok(());
         }
-        let text = "the graph belongs to another context than the stream";
+        let text = "the graph belongs to another context than the stream; use a stream of \
+                    `Graph::context`";
         Err(Error::refused(ErrorKind::WrongContext, text))
     }
 
-    /// The context whose streams can replay it.
+    /// Returns the context whose streams can replay the graph.
     pub fn context(&self) -> &Context {
         &self.raw_graph.ctx
     }
 
-    /// Compiles it for launching, which the first replay after a change would otherwise do. That
-    /// takes microseconds for each node.
+    /// Instantiates the graph, which the first replay after a change would otherwise do. That takes
+    /// microseconds for each node, and queues nothing.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if an earlier edit failed
+    /// half-way, and if the driver cannot instantiate the graph.
     #[doc(alias("cuGraphInstantiate", "cudaGraphInstantiate", "hipGraphInstantiate"))]
     #[track_caller]
     pub fn prepare(&self) -> Result<()> {
         self.context().scope(|| lock(&self.state).ready(self).map(drop))
     }
 
-    /// Becomes `newer`, by patching what has been compiled, which is quicker than compiling anew.
-    /// Replays that are already queued do the old work.
+    /// Replaces this graph with `newer`, by patching the instantiated graph, which is quicker than
+    /// instantiating anew. Replays that are already queued do the old work.
     ///
     /// The two must have the same shape, as two captures of the same code with other arguments do.
-    /// If they do not, the error says why, this graph stays as it was, and `newer` comes back for
-    /// you to use in its place.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the shapes differ, and the error says how. It fails with
+    /// [`WrongContext`](crate::ErrorKind::WrongContext) if the graphs belong to different contexts, and
+    /// with [`Capture`](crate::ErrorKind::Capture) if either has conditional nodes. This graph then
+    /// stays as it was, and [`Refused::into_inner`] gives `newer` back for you to use in its place.
     #[doc(alias("cuGraphExecUpdate", "cudaGraphExecUpdate", "hipGraphExecUpdate"))]
     #[track_caller]
     pub fn update(&mut self, mut newer: Self) -> Result<(), Refused<Self>> {
@@ -151,7 +175,11 @@ impl Graph {
         }
     }
 
-    /// Writes its nodes and edges to a file, for Graphviz's `dot` to draw.
+    /// Writes the graph's nodes and edges to a file, for Graphviz's `dot` to draw.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`Io`](crate::ErrorKind::Io) if the file cannot be created.
     #[doc(alias("cuGraphDebugDotPrint", "cudaGraphDebugDotPrint", "hipGraphDebugDotPrint"))]
     #[track_caller]
     pub fn write_dot(&self, path: impl AsRef<Path>) -> Result<()> {
@@ -167,31 +195,44 @@ impl Graph {
         })
     }
 
-    /// The handle, for the driver and the runtime alike. It is valid until this graph is dropped
-    /// or updated. Changes made through it do not reach what has been compiled.
+    /// Returns the handle, for the driver and the runtime alike. It is valid until this graph is
+    /// dropped or updated. Changes made through it do not reach a graph that is already instantiated.
     pub fn as_raw(&self) -> CUgraph {
         self.raw_graph.as_raw()
     }
 
-    /// Gives up ownership. Whatever the graph uses is leaked, so that the handle stays usable.
+    /// Gives up ownership, and returns the handle. Whatever the graph uses is leaked, so that the
+    /// handle stays usable.
+    ///
+    /// # Errors
+    ///
+    /// It never fails. It returns a `Result` as every other `into_raw` does.
     pub fn into_raw(mut self) -> Result<CUgraph> {
         self.raw_graph.ownership.disown();
         mem::forget(mem::take(&mut self.steps));
         Ok(self.as_raw())
     }
 
-    /// Takes ownership of a graph. What it uses is not tracked.
+    /// Takes ownership of a graph. The memory and modules that it uses are not tracked.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `raw` is null.
     ///
     /// # Safety
     ///
-    /// `raw` must be a graph of `ctx` that nobody else will use or destroy. Every replay of it
-    /// must be sound: you keep its memory alive, and order other uses of that.
+    /// `raw` must be a graph of `ctx` that nobody else will use or destroy. Every replay of it must be
+    /// sound: you keep its memory alive, and order other uses of that.
     #[track_caller]
     pub unsafe fn from_raw(ctx: &Context, raw: CUgraph) -> Result<Self> {
         Ok(Self::wrap(RawGraph::wrap(ctx, raw, Ownership::owned())?, ResourceSet::default()))
     }
 
-    /// Uses a graph that something else owns, and holds `owner` until this one is dropped.
+    /// Uses a graph that something else owns, and holds `owner` until this `Graph` is dropped.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `raw` is null.
     ///
     /// # Safety
     ///
@@ -212,7 +253,9 @@ impl Graph {
 impl State {
     fn check(&self) -> Result<()> {
         if self.broken {
-            Err(Error::invalid("an earlier failure has spoiled the graph"))
+            Err(Error::invalid(
+                "an earlier failure has spoiled the graph half-way through an edit; build it again",
+            ))
         } else {
             Ok(())
         }
@@ -240,12 +283,15 @@ impl State {
 }
 
 impl Stream {
-    /// [Prepares](Graph::prepare) a graph, and queues sending it to the GPU, so that its first replay is
-    /// as quick as the later ones. It runs none of the graph's work.
+    /// [Prepares](Graph::prepare) a graph, and queues sending it to the GPU, so that its first replay
+    /// is as quick as the later ones. It runs none of the graph's work.
     ///
     /// # Errors
     ///
-    /// It fails in a capture, for a graph of another context, and if the graph's memory is unmapped.
+    /// It fails with [`Capture`](crate::ErrorKind::Capture) if the stream is capturing, with
+    /// [`WrongContext`](crate::ErrorKind::WrongContext) for a graph of another context, and with
+    /// [`Inaccessible`](crate::ErrorKind::Inaccessible) if some of the graph's memory is unmapped or
+    /// has changed its length.
     #[doc(alias("cuGraphUpload", "cudaGraphUpload", "hipGraphUpload"))]
     #[track_caller]
     pub fn upload_graph(&self, graph: &Graph) -> Result<()> {
@@ -268,13 +314,24 @@ impl Stream {
         })
     }
 
-    /// Queues all of a graph's work, after whatever that would race. Replays of one graph never
-    /// overlap, even on different streams. Inside a capture it adds a copy of the graph as a child,
-    /// which the driver refuses if a foreign library allocates in it.
+    /// Queues all of a graph's work, after any work that it would race, and does not wait for it.
+    /// Replays of one graph never overlap, even on different streams. Inside a capture it adds a copy
+    /// of the graph as a child, which the driver refuses if a foreign library allocates in it.
     ///
-    /// It fails, and queues nothing, while the host holds a [guard](crate::Pinned::read) on pinned
-    /// or managed memory that the graph would race, and while a
-    /// [`Growable`](crate::virtual_memory::Growable) has another length than the work was given.
+    /// # Errors
+    ///
+    /// In each of these cases none of the graph's work is queued:
+    ///
+    /// - [`WrongContext`](crate::ErrorKind::WrongContext): the graph belongs to another context than
+    ///   the stream.
+    /// - [`InUse`](crate::ErrorKind::InUse): the host holds a [guard](crate::Pinned::read) on pinned or
+    ///   managed memory that the graph would race.
+    /// - [`Inaccessible`](crate::ErrorKind::Inaccessible): some of the graph's memory is unmapped or
+    ///   protected, or a [`Growable`](crate::virtual_memory::Growable) has another length than when it
+    ///   was captured.
+    /// - [`Capture`](crate::ErrorKind::Capture): inside a capture, the graph has conditional nodes or
+    ///   uses the same [`GraphPool`].
+    /// - The graph cannot be [prepared](Graph::prepare).
     #[doc(alias("cuGraphLaunch", "cudaGraphLaunch", "hipGraphLaunch"))]
     #[track_caller]
     pub fn replay(&self, graph: &Graph) -> Result<()> {

@@ -53,6 +53,10 @@ impl Step {
 
 impl Context {
     /// Creates an empty graph, to [build by node](Graph::add).
+    ///
+    /// # Errors
+    ///
+    /// It fails only in the ways that [any call can](crate::Error).
     #[doc(alias("cuGraphCreate", "cudaGraphCreate", "hipGraphCreate"))]
     #[track_caller]
     pub fn new_graph(&self) -> Result<Graph> {
@@ -64,8 +68,8 @@ impl Context {
 }
 
 impl Graph {
-    /// Adds a node that does what `f` queues, which is [captured](Context::capture). It runs after
-    /// the nodes in `after`, and after every earlier node that it would race.
+    /// Adds a node that does what `f` queues, which is [captured](Context::capture). It runs after the
+    /// nodes in `after`, and after every earlier node that it would race.
     ///
     /// | `f` queues | the node is |
     /// |---|---|
@@ -90,6 +94,12 @@ impl Graph {
     /// assert_eq!(stream.download(&x)?, [7]);
     /// # Ok::<(), cuda_safe::Error>(())
     /// ```
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`Context::capture`] does, with
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if a node in `after` belongs to another
+    /// graph, and with [`Capture`](crate::ErrorKind::Capture) if `f` records a conditional node.
     #[doc(alias("cuGraphAddKernelNode", "cudaGraphAddKernelNode", "hipGraphAddKernelNode"))]
     #[doc(alias("cudaGraphAddMemcpyNode", "cudaGraphAddMemsetNode", "cudaGraphAddHostNode"))]
     #[doc(alias("cudaGraphAddChildGraphNode", "cudaGraphAddEmptyNode"))]
@@ -133,21 +143,35 @@ impl Graph {
     }
 
     /// Makes `later` run after `earlier`, which must have been added before it.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if a node belongs to
+    /// another graph, or if `earlier` was not added before `later`.
     #[doc(alias("cuGraphAddDependencies", "cudaGraphAddDependencies", "hipGraphAddDependencies"))]
     #[track_caller]
     pub fn add_dependency(&mut self, earlier: Node, later: Node) -> Result<()> {
         let (earlier, later) = (self.index_of(earlier)?, self.index_of(later)?);
         if earlier >= later {
-            return Err(Error::invalid("a node can depend only on one that was added before it"));
+            return Err(Error::invalid(format!(
+                "a node can depend only on one that was added before it, but `earlier` is node \
+                 {earlier} and `later` is node {later}"
+            )));
         }
         self.context().clone().scope(|| self.link(earlier, later))
     }
 
-    /// Gives a kernel node the arguments, shape and kernel of the one launch that `f` makes, which
-    /// is as `unsafe` as any launch. Replays that are already queued keep the old ones.
+    /// Gives a kernel node the arguments, shape and kernel of the one launch that `f` makes, which is
+    /// as `unsafe` as any launch. Replays that are already queued keep the old arguments.
     ///
-    /// The node is ordered against any other that it now races. Changes are cheap, and the next
-    /// replay applies them all at once.
+    /// The node is ordered against any other that it now races. Changes are cheap, and the next replay
+    /// applies them all at once.
+    ///
+    /// # Errors
+    ///
+    /// It returns `f`'s error, if there is one. It fails with
+    /// [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the node is not a kernel of this
+    /// graph, or if `f` queues anything but one launch.
     #[doc(alias("cuGraphKernelNodeSetParams", "cudaGraphKernelNodeSetParams"))]
     #[doc(alias("cudaGraphExecKernelNodeSetParams", "hipGraphExecKernelNodeSetParams"))]
     #[track_caller]
@@ -155,7 +179,9 @@ impl Graph {
         let (ctx, index) = (self.context().clone(), self.index_of(node)?);
         let (kind, node) = (self.steps[index].kind, self.steps[index].nodes[0]);
         if kind == StepKind::Other {
-            return Err(Error::invalid("the node is not a kernel"));
+            return Err(Error::invalid(
+                "the node is not a kernel; `set_kernel` takes a node that was added with one launch",
+            ));
         }
         let (work, resources, ()) = record(self.edit_frame()?, kind == StepKind::PlainKernel, f)?;
         let refused = || Error::invalid("a kernel node takes one launch, and nothing else");

@@ -43,7 +43,8 @@ impl Context {
 }
 
 impl GraphPool {
-    /// Returns how much device memory it holds. That is counted in the context's [`Pool`](crate::Pool) too.
+    /// Returns how many bytes of device memory the pool holds. They are counted in the context's
+    /// [`Pool`](crate::Pool) too.
     pub fn bytes(&self) -> usize {
         let blocks = checked_lock(&self.blocks);
         blocks.map_or(0, |blocks| blocks.iter().map(|block| block.whole().bytes).sum())
@@ -51,7 +52,8 @@ impl GraphPool {
 }
 
 impl Stream {
-    /// As [`try_capture`](Self::try_capture), with the buffers that `f` makes taken from `pool`.
+    /// Captures as [`try_capture`](Self::try_capture) does, and takes the buffers that `f` makes from
+    /// `pool`.
     ///
     /// A buffer that is still alive when `f` returns is an output, which no other graph may overwrite.
     /// It moves to memory of its own, and each replay ends by copying it there. So ask for an output's
@@ -59,8 +61,10 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// Besides the errors of a capture, it fails if the pool belongs to another context, or if a
-    /// texture or another graph was given an output while `f` ran.
+    /// It fails as [`capture`](Self::capture) does. It also fails with
+    /// [`WrongContext`](crate::ErrorKind::WrongContext) if the pool belongs to another context, and
+    /// with [`Capture`](crate::ErrorKind::Capture) if a texture, a tensor map or another graph was
+    /// given an output while `f` ran.
     #[track_caller]
     pub fn capture_in<R, E: From<Error>>(
         &self,
@@ -68,7 +72,8 @@ impl Stream {
         f: impl FnOnce(&Self) -> Result<R, E>,
     ) -> Result<(Graph, R), E> {
         if pool.ctx != *self.context() {
-            let text = "the pool belongs to another context than the stream";
+            let text = "the pool belongs to another context than the stream; make one in the \
+                        stream's context";
             return Err(Error::refused(ErrorKind::WrongContext, text).into());
         }
         let caller = Location::caller();

@@ -168,7 +168,7 @@ impl Function {
     }
 
     /// Returns how many blocks of `threads` threads, each with `shared_bytes` of dynamic shared memory,
-    /// fit on one multiprocessor at once. That is 0 for a block that the kernel cannot have.
+    /// fit on one multiprocessor at once. The answer is 0 if such a block is too large.
     ///
     /// # Errors
     ///

@@ -59,7 +59,8 @@ impl Access<'_> {
         if self.is_reachable_from(ctx) {
             return Ok(());
         }
-        let text = "a buffer or kernel belongs to another context than the stream";
+        let text = "a buffer or kernel belongs to another context than the stream; use a stream of that \
+                    context, or copy the buffer across first";
         Err(Error::refused(ErrorKind::WrongContext, text))
     }
 }

@@ -49,7 +49,8 @@ impl Bodies {
     pub(super) fn check_thread(&self) -> Result<()> {
         match self.thread {
             Some(recording) if recording != thread::current().id() => Err(refused(
-                "another thread is recording the body of a conditional node in this capture",
+                "another thread is recording the body of a conditional node in this capture; queue this \
+                 work before or after that node",
             )),
             _ => Ok(()),
         }
@@ -147,7 +148,9 @@ impl Capture {
     pub(crate) fn check_outside_body(&self) -> Result<()> {
         self.with_open(|open| match open.bodies.depth {
             0 => Ok(()),
-            _ => Err(refused("the body of a conditional node cannot call a host function")),
+            _ => Err(refused(
+                "the body of a conditional node cannot call a host function; call it after the node",
+            )),
         })
     }
 

@@ -132,7 +132,8 @@ impl Capture {
     }
 
     pub(super) fn with_open<R>(&self, f: impl FnOnce(&mut Open) -> Result<R>) -> Result<R> {
-        let ended = || refused("the stream belongs to a capture that has ended");
+        let ended =
+            || refused("the stream belongs to a capture that has ended; use an ordinary stream");
         let mut open = checked_lock(&self.open)?;
         let open = open.as_mut().ok_or_else(ended)?;
         open.bodies.check_thread().and_then(|()| f(open))
@@ -380,7 +381,10 @@ impl Recording for Capture {
 
 impl Open {
     pub(super) fn spoil(&mut self) {
-        self.spoiled = Some(refused("an earlier failure has spoiled the capture"));
+        self.spoiled = Some(refused(
+            "an earlier failure has spoiled the capture, so the graph would be incomplete; look for an \
+             error that the capture's closure has ignored",
+        ));
     }
 
     pub(super) fn refuse_all_work(&mut self) {

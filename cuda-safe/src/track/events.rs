@@ -13,8 +13,13 @@ use crate::raw::{driver, lock};
 use crate::stream::{Blocker, Event, EventState, Stream, StreamOptions};
 
 impl Stream {
-    /// Makes `event` stand for all the work queued here so far, in place of what it stood for.
-    /// Both must belong to one context.
+    /// Makes `event` stand for all the work queued on this stream so far, in place of what it stood
+    /// for. The host does not wait.
+    ///
+    /// # Errors
+    ///
+    /// The driver refuses an event that belongs to another context than the stream. It fails with
+    /// [`Capture`](crate::ErrorKind::Capture) on a stream whose capture has ended.
     #[doc(alias("cuEventRecord", "cudaEventRecord", "hipEventRecord"))]
     #[track_caller]
     pub fn record(&self, event: &Event) -> Result<()> {
@@ -44,8 +49,14 @@ impl Stream {
         })
     }
 
-    /// Holds later work on this stream until what `event` now stands for has run. The host does
-    /// not wait, and the event may be of any context.
+    /// Holds later work on this stream until what `event` now stands for has run. The host does not
+    /// wait, and the event may be of any context.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`Capture`](crate::ErrorKind::Capture) if the event was recorded in a capture that
+    /// this stream is not part of, or if the stream is capturing and the event was not recorded in that
+    /// capture.
     #[doc(alias("cuStreamWaitEvent", "cudaStreamWaitEvent", "hipStreamWaitEvent"))]
     #[track_caller]
     pub fn wait(&self, event: &Event) -> Result<()> {
@@ -60,7 +71,8 @@ impl Stream {
                 }
                 _ => Err(Error::refused(
                     ErrorKind::Capture,
-                    "an event cannot be waited for across the bounds of a capture",
+                    "an event cannot be waited for across the bounds of a capture; record it and wait for \
+                     it in the same capture, or do both outside",
                 )),
             }
         })
@@ -68,8 +80,12 @@ impl Stream {
 
     /// Creates a stream whose work starts after what is queued here so far.
     ///
-    /// Inside a [capture](Self::capture) it is a parallel branch of the graph. Branches are
-    /// ordered by the memory that they share, as streams are, and are joined at the end.
+    /// Inside a [capture](Self::capture) it is a parallel branch of the graph. Branches are ordered by
+    /// the memory that they share, as streams are, and are joined at the end.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`Capture`](crate::ErrorKind::Capture) on a stream whose capture has ended.
     #[track_caller]
     pub fn fork(&self) -> Result<Self> {
         self.context().scope(|| {

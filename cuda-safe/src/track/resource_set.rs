@@ -70,7 +70,8 @@ impl ResourceSet {
             None => {
                 let owner = access.tracker.owner();
                 if owner.is_borrowed() {
-                    let text = "a slice that is mapped in place cannot be captured";
+                    let text = "a slice that is mapped in place cannot be captured, since the graph could \
+                                outlive it; use a buffer, or pinned or managed memory";
                     return Err(Error::refused(ErrorKind::Capture, text));
                 }
                 self.push(access.tracker.key(), owner)

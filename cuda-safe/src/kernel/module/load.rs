@@ -65,9 +65,9 @@ impl Module {
     ///
     /// # Errors
     ///
-    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument), before the driver sees the
-    /// image, if that is in none of these formats, is cut short, or has more than 2 GiB. If the driver
-    /// refuses it, the error names the code that it holds beside the GPU's architecture, and has the
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if the image is in none of
+    /// these formats, is cut short, or has more than 2 GiB; the driver never sees such an image. If the
+    /// driver refuses an image, the error names the image's architectures and the GPU's, and has the
     /// compiler's [log](Error::log).
     #[doc(alias(
         "cuModuleLoadData",

@@ -126,7 +126,8 @@ impl<T: Pod> Variable<T> {
         if *stream.context() != self.ctx {
             return Err(Error::refused(
                 ErrorKind::WrongContext,
-                "the variable belongs to another context than the stream; look it up in the stream's context",
+                "the variable belongs to another context than the stream; look it up in the \
+                 stream's context",
             ));
         }
         let (to, from) =
@@ -150,9 +151,9 @@ impl Stream {
     ///
     /// # Errors
     ///
-    /// It fails if `src` and the variable differ in length, and with
-    /// [`WrongContext`](crate::ErrorKind::WrongContext) if the variable belongs to another context than
-    /// the stream.
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) if `src` and the variable
+    /// differ in length, and with [`WrongContext`](crate::ErrorKind::WrongContext) if the variable
+    /// belongs to another context than the stream.
     #[doc(alias("cudaMemcpyToSymbol", "cudaMemcpyToSymbolAsync", "hipMemcpyToSymbol"))]
     #[track_caller]
     pub fn write_variable<S: Source + ?Sized>(

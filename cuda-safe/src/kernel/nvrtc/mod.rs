@@ -339,8 +339,8 @@ impl Compiled {
     ///
     /// # Errors
     ///
-    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) unless `instance` is
-    /// spelled exactly as it was there.
+    /// It fails with [`InvalidArgument`](crate::ErrorKind::InvalidArgument) unless the program was
+    /// given exactly this spelling of `instance`.
     #[doc(alias("nvrtcGetLoweredName", "hiprtcGetLoweredName"))]
     #[track_caller]
     pub fn symbol(&self, instance: &str) -> Result<&str> {
