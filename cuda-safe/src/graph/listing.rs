@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::Graph;
 use super::raw_graph::{RawNode, kernel_params, kind_of, nodes_of};
 use crate::error::Result;
-use crate::raw::{Handle, driver, lock};
+use crate::raw::{Handle, driver};
 
 /// What one node of a graph does, from [`Graph::nodes`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,7 +60,8 @@ impl Graph {
     #[track_caller]
     pub fn nodes(&self) -> Result<Vec<NodeKind>> {
         self.context().scope(|| {
-            let (_state, conditionals) = (lock(&self.state), &self.resources().conditionals);
+            let (_state, conditionals) =
+                (crate::track::lock_unless_stuck(&self.state)?, &self.resources().conditionals);
             let bodies = conditionals.iter().map(|one| (one.node, &one.bodies[..])).collect();
             // SAFETY: the graph is live and locked.
             unsafe { list(self.as_raw(), &bodies) }

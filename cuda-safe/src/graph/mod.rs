@@ -32,7 +32,7 @@ use crate::memory::Temporaries;
 use crate::quirks::GraphLaunchLock;
 use crate::raw::{Mutex, Ownership, compat, driver, lock, rank};
 use crate::stream::{Blocker, LockedQueue, Stream};
-use crate::track::{Capture, ResourceSet, Stop};
+use crate::track::{Capture, ResourceSet, Stop, lock_unless_stuck};
 
 /// Recorded work, which a [replay](Stream::replay) queues with one call.
 ///
@@ -133,7 +133,7 @@ impl Graph {
     #[doc(alias("cuGraphInstantiate", "cudaGraphInstantiate", "hipGraphInstantiate"))]
     #[track_caller]
     pub fn prepare(&self) -> Result<()> {
-        self.context().scope(|| lock(&self.state).ready(self).map(drop))
+        self.context().scope(|| lock_unless_stuck(&self.state)?.ready(self).map(drop))
     }
 
     /// Replaces this graph with `newer`, by patching the instantiated graph, which is quicker than
@@ -189,7 +189,8 @@ impl Graph {
             let cannot = |error| Error::io(format_args!("write {}", path.display()), error);
             fs::File::create(path).map_err(cannot)?;
             let path = CString::new(path.as_os_str().as_encoded_bytes());
-            let (path, _state) = (path.map_err(|error| cannot(error.into()))?, lock(&self.state));
+            let (path, _state) =
+                (path.map_err(|error| cannot(error.into()))?, lock_unless_stuck(&self.state)?);
             // SAFETY: the graph is live and locked, and the path terminated.
             unsafe { driver!(cuGraphDebugDotPrint(self.as_raw(), path.as_ptr(), 0)) }
         })
@@ -251,6 +252,16 @@ impl Graph {
 }
 
 impl State {
+    /// The driver makes each launch or upload of an executable wait for the one before. If that one is
+    /// held up behind a flag, `stream` may have to pass it, and so needs a new executable.
+    #[inline]
+    fn let_pass(&mut self, stream: &Stream) {
+        let (last_queue, blocker) = &self.last_launch;
+        if *last_queue != stream.queue().id && blocker.as_ref().is_some_and(|b| b.is_pending()) {
+            self.executable = None;
+        }
+    }
+
     fn check(&self) -> Result<()> {
         if self.broken {
             Err(Error::invalid(
@@ -298,8 +309,9 @@ impl Stream {
         self.check_live("uploading a graph")?;
         self.context().scope(|| {
             graph.check_context(self)?;
-            let mut state = lock(&graph.state);
+            let mut state = lock_unless_stuck(&graph.state)?;
             graph.resources().check_memory()?;
+            state.let_pass(self);
             let executable = state.ready(graph)?.as_raw();
             // The driver orders launches and uploads of one graph, so this counts as its last launch.
             self.queue().retry(|queue| {
@@ -337,7 +349,7 @@ impl Stream {
     pub fn replay(&self, graph: &Graph) -> Result<()> {
         self.context().scope(|| {
             graph.check_context(self)?;
-            let (mut state, resources) = (lock(&graph.state), graph.resources());
+            let (mut state, resources) = (lock_unless_stuck(&graph.state)?, graph.resources());
             if let Some(recorder) = self.recorder() {
                 state.check()?;
                 resources.check_no_conditionals("replayed inside a capture")?;
@@ -346,11 +358,7 @@ impl Stream {
                 let add = &mut |raw| unsafe { compat::capture_child(raw, graph.as_raw()) };
                 return Capture::of(&recorder).record_child(&recorder, resources, add);
             }
-            // The driver would make this launch wait for the last one, which it may have to pass.
-            let (last_queue, blocker) = &state.last_launch;
-            if *last_queue != self.queue().id && blocker.as_ref().is_some_and(|b| b.is_pending()) {
-                state.executable = None;
-            }
+            state.let_pass(self);
             if state.executable.is_none() || state.stale {
                 resources.check_memory()?;
             }

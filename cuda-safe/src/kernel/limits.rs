@@ -75,7 +75,7 @@ pub(super) fn examine(function: &Function, shape: &Shape) -> Result<Verdict> {
     }
     if shared > kernel.max_dynamic_shared_bytes {
         // All the room at once, so that threads that race here cannot lower it for each other.
-        return function.set_max_dynamic_shared_bytes(room).map(|()| Verdict::TryAgain);
+        function.set_max_dynamic_shared_bytes(room)?;
     }
 
     if let Some(cluster) = attributes.cluster {
@@ -104,6 +104,6 @@ pub(super) fn examine(function: &Function, shape: &Shape) -> Result<Verdict> {
             ));
         }
     }
-    // Another thread may have raised the limit since this launch was refused.
+    // This thread or another may have raised the limit since the launch was refused.
     Ok(if shared > 0 { Verdict::TryAgain } else { Verdict::Unknown })
 }

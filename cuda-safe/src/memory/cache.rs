@@ -53,10 +53,17 @@ impl Caches {
         bytes <= LARGEST && self.enabled.load(Relaxed)
     }
 
+    /// Two wrappers of one context have a pool each and share their streams. A stream caches for the
+    /// pool that came first.
+    #[inline]
+    fn has(&self, cache: &Cache) -> bool {
+        Arc::ptr_eq(&self.bytes, &cache.bytes)
+    }
+
     /// Takes out the newest buffer of exactly this size.
     #[inline]
     pub(super) fn take(&self, stream: &Stream, bytes: usize) -> Option<CUdeviceptr> {
-        let cache = stream.slot::<Own>().0.get()?;
+        let cache = stream.slot::<Own>().0.get().filter(|cache| self.has(cache))?;
         let mut buffers = lock(&cache.buffers);
         let index = buffers.iter().rposition(|(size, _)| *size == bytes)?;
         self.bytes.fetch_sub(bytes, Relaxed);
@@ -67,6 +74,10 @@ impl Caches {
     #[inline]
     pub(super) fn put(&self, stream: &Stream, bytes: usize, address: CUdeviceptr) -> Result<()> {
         let cache = stream.slot::<Own>().0.get_or_init(|| self.add(stream));
+        if !self.has(cache) {
+            // SAFETY: the memory is ours, and the stream, which is live, follows every use of it.
+            return unsafe { driver!(cuMemFreeAsync(address, stream.queue().lock().raw())) };
+        }
         let mut buffers = lock(&cache.buffers);
         buffers.push_back((bytes, address));
         self.bytes.fetch_add(bytes, Relaxed);

@@ -256,8 +256,10 @@ impl Pool {
         if raw.is_null() {
             return Err(Error::invalid("the pool handle is null"));
         }
-        let raw =
-            ctx.scope(|| ctx.slot::<Pools>().add(RawPool::wrap(raw, ctx.device(), ownership)))?;
+        let raw = Arc::new(RawPool::wrap(raw, ctx.device(), ownership));
+        // After a failure the handle is still the caller's.
+        ctx.scope(|| ctx.slot::<Pools>().add(Arc::clone(&raw)))
+            .inspect_err(|_| raw.ownership.disown())?;
         Ok(Self { raw, ctx: ctx.clone() })
     }
 }

@@ -105,8 +105,8 @@ impl Pools {
         self.add(pool)
     }
 
-    pub(super) fn add(&self, pool: RawPool) -> Result<Arc<RawPool>> {
-        let (pool, mut known) = (Arc::new(pool), lock(&self.known));
+    pub(super) fn add(&self, pool: impl Into<Arc<RawPool>>) -> Result<Arc<RawPool>> {
+        let (pool, mut known) = (pool.into(), lock(&self.known));
         known.guests.iter().try_for_each(|guest| pool.open_to(*guest))?;
         note(&mut known.pools, &pool);
         note(&mut lock(&ALL), &pool);

@@ -94,6 +94,12 @@ impl Capture {
         count: u32,
     ) -> Result<Conditional> {
         self.with_driver(|open| {
+            if open.has_foreign_call_elsewhere() {
+                return Err(refused(
+                    "another thread is inside a `foreign` closure of this capture, and its work could \
+                     land in the node's body; add the node after that closure has returned",
+                ));
+            }
             open.add(self, &[Access { write: false, ..condition.tracker.everything() }])?;
             // SAFETY: the streams are capturing, and the graph is ours to edit.
             let (node, bodies) = unsafe {

@@ -5,10 +5,11 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::thread::{self, ThreadId};
 use std::{mem, ptr};
 
 use cuda_sys::driver::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::bodies::Bodies;
 use super::uses::{Stamp, Uses};
@@ -16,7 +17,7 @@ use super::{Access, KeepAlive, NodeParams, ResourceSet};
 use crate::context::{Activity, Context};
 use crate::error::{Error, ErrorKind, Result, report};
 use crate::quirks::CapturedEvents;
-use crate::raw::{Handle, Mutex, Ownership, Slots, checked_lock, driver, lock, rank};
+use crate::raw::{Handle, Mutex, Ownership, Slots, back_off, checked_lock, driver, lock, rank};
 use crate::stream::{
     CaptureFrame, LiveWork, Recording, Stream, StreamOptions, capture_frames, live_work,
 };
@@ -53,6 +54,10 @@ pub(super) struct Open {
     /// them all. An event follows each use: that costs nothing at replay, and leaves the graph no
     /// dependency that it does not need.
     pub(super) uses: FxHashMap<usize, Uses<Point>>,
+    /// The branches that have been made to wait for another since their last dependent launch.
+    joined: FxHashSet<u64>,
+    /// The thread of each `foreign` closure that is running.
+    foreign_threads: Vec<ThreadId>,
     pub(super) events: CapturedEvents,
     pub(super) bodies: Bodies,
     /// Why the graph would lack work, or some of its order.
@@ -209,9 +214,17 @@ impl Capture {
         accesses: &[Access<'_>],
         work: &mut dyn FnMut(CUstream) -> Result<()>,
     ) -> Result<()> {
-        self.record(branch, accesses, &mut |_| Ok(()))?;
-        let outcome = work(branch.as_raw());
+        let own = thread::current().id();
         self.with_driver(|open| {
+            open.add(self, accesses)?;
+            open.in_order(branch, uses_of(accesses), &mut |_| Ok(()))?;
+            open.foreign_threads.push(own);
+            Ok(())
+        })?;
+        let outcome = work(branch.as_raw());
+        self.with_open(|open| {
+            let index = open.foreign_threads.iter().position(|thread| *thread == own);
+            open.foreign_threads.swap_remove(index.expect("the call was noted"));
             // Anything in its way now was recorded, on another branch, while the closure ran.
             if !open.conflicts(branch, uses_of(accesses)).is_empty() {
                 open.spoil();
@@ -248,13 +261,16 @@ impl Capture {
         })
     }
 
-    /// Whether work with these accesses would have to wait for another branch.
+    /// Whether a dependent launch with these accesses could follow a kernel of another branch.
     pub(crate) fn waits_for_branch(
         &self,
         branch: &Stream,
         accesses: &[Access<'_>],
     ) -> Result<bool> {
-        self.with_open(|open| Ok(!open.conflicts(branch, uses_of(accesses)).is_empty()))
+        self.with_open(|open| {
+            let joined = open.joined.remove(&branch.queue().id);
+            Ok(joined || !open.conflicts(branch, uses_of(accesses)).is_empty())
+        })
     }
 
     /// Notes that a launch has a priority of its own.
@@ -281,8 +297,11 @@ impl Capture {
     /// Makes `branch` wait for an event from [`record_event`](Self::record_event).
     pub(super) fn wait_event(&self, branch: &Stream, event: Handle<CUevent>) -> Result<()> {
         self.with_driver(|open| match open.events.is_current(event) {
-            // SAFETY: the capture keeps its events until its end.
-            true => unsafe { driver!(cuStreamWaitEvent(branch.recording_handle(), event.0, 0)) },
+            true => {
+                open.joined.insert(branch.queue().id);
+                // SAFETY: the capture keeps its events until its end.
+                unsafe { driver!(cuStreamWaitEvent(branch.recording_handle(), event.0, 0)) }
+            }
             false => Ok(()),
         })
     }
@@ -298,6 +317,7 @@ impl Capture {
             Stream::wrap_recording(&self.ctx, raw, recording).in_partition(from.partition());
         self.with_driver(|open| {
             open.join(from.as_raw(), branch.as_raw())?;
+            open.joined.insert(branch.queue().id);
             open.branches.push(branch.clone());
             Ok(())
         })?;
@@ -306,7 +326,19 @@ impl Capture {
 
     /// Ends the capture, after which its streams refuse all work. It must be called once.
     pub(crate) fn finish(&self) -> Result<(Recorded, ResourceSet)> {
-        let mut open = checked_lock(&self.open)?.take().expect("a capture ends once");
+        let mut round = 0;
+        // The rest of another thread's `foreign` closure would run at once, and unordered.
+        let mut open = loop {
+            let is_idle = |open: &mut Open| !open.has_foreign_call_elsewhere();
+            let mut open = checked_lock(&self.open)?;
+            assert!(open.is_some(), "a capture ends once");
+            if let Some(open) = open.take_if(is_idle) {
+                break open;
+            }
+            drop(open);
+            back_off(round);
+            round += 1;
+        };
         let (raw, mut graph) = (self.origin.0, ptr::null_mut());
         if !self.begun.swap(true, Ordering::AcqRel) {
             if let Some(node) = open.only_node.take() {
@@ -380,6 +412,11 @@ impl Recording for Capture {
 }
 
 impl Open {
+    /// Whether another thread is inside a `foreign` closure, and so may use the streams at any time.
+    pub(super) fn has_foreign_call_elsewhere(&self) -> bool {
+        self.foreign_threads.iter().any(|other| *other != thread::current().id())
+    }
+
     pub(super) fn spoil(&mut self) {
         self.spoiled = Some(refused(
             "an earlier failure has spoiled the capture, so the graph would be incomplete; look for an \
@@ -436,6 +473,7 @@ impl Open {
             return work(raw);
         }
         for point in self.conflicts(branch, uses.clone()) {
+            self.joined.insert(branch.queue().id);
             // SAFETY: both handles are live.
             unsafe { driver!(cuStreamWaitEvent(raw, point.event.0, 0))? };
         }

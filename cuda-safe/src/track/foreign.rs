@@ -9,7 +9,7 @@ use cuda_sys::driver::CUstream;
 use super::{Access, Capture, Request, Stop, order};
 use crate::context::CAPTURE_PATIENCE;
 use crate::error::{Error, ErrorKind, Result};
-use crate::raw::back_off;
+use crate::raw::{Mutex, MutexGuard, back_off, lock, rank::Rank, try_lock};
 use crate::stream::{Lifetime, Stream};
 
 thread_local! {
@@ -37,6 +37,23 @@ pub(super) fn wait_for_foreign_call(call: &Lifetime) -> Result<()> {
     }
     (0..).take_while(|_| !call.has_ended()).for_each(back_off);
     Ok(())
+}
+
+/// Takes a lock whose holder may be waiting for a `foreign` closure. Inside one, that could be this
+/// thread's own, so it waits only for a while.
+#[inline]
+pub(crate) fn lock_unless_stuck<R: Rank, T>(mutex: &Mutex<R, T>) -> Result<MutexGuard<'_, T>> {
+    if FOREIGN_DEPTH.get() == 0 {
+        return Ok(lock(mutex));
+    }
+    let began = Instant::now();
+    let rounds = (0..).take_while(|_| began.elapsed() < CAPTURE_PATIENCE);
+    let mut attempts = rounds.map(|round| try_lock(mutex).ok_or_else(|| back_off(round)));
+    attempts.find_map(std::result::Result::ok).ok_or(Error::refused(
+        ErrorKind::Deadlock,
+        "another thread is using the graph, and may be waiting for the `foreign` closure that this \
+         call is inside; make the call after that closure returns",
+    ))
 }
 
 /// Waits a while for a capture of a stream's own handle to end.

@@ -88,6 +88,7 @@ pub(crate) use self::access::{Access, Length};
 pub(crate) use self::bodies::{Conditional, RawCondition};
 pub(crate) use self::capture::{Capture, Recorded};
 pub(crate) use self::deferred::{Deferred, DeferredUses, FLAG_HOOK};
+pub(crate) use self::foreign::lock_unless_stuck;
 pub(crate) use self::host::HostBorrow;
 pub(crate) use self::node::NodeParams;
 pub use self::protection::Protection;

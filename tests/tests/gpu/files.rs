@@ -110,3 +110,19 @@ fn short_unreadable_and_full_files_say_what_is_wrong() -> Result<()> {
     assert_eq!((captured.unwrap_err().kind(), s.download(&x)?), (ErrorKind::Capture, vec![7; 8]));
     Ok(())
 }
+
+#[test]
+fn a_panic_in_progress_leaves_no_copy_behind() -> Result<()> {
+    let gpu = gpu();
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(&[7; 64]).unwrap();
+    let ctx = gpu.ctx.device().new_context()?;
+    ctx.set_staging(StagingOptions::new().pinned_bytes(0))?;
+    let stream = ctx.new_stream()?;
+    let mut x = stream.zeros::<u8>(64)?;
+    stall(&stream);
+    let read = || stream.read_file_batch(&file, [(0, x.view_mut())], |_| panic!("on purpose"));
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(read)).is_err());
+    assert!(stream.is_done()?);
+    Ok(())
+}

@@ -107,3 +107,14 @@ fn a_cooperative_grid_is_measured_against_the_partition() -> Result<()> {
     assert_eq!(s.download(&values)?, [2, 0, 6]);
     Ok(())
 }
+
+#[test]
+fn so_is_a_first_launch_that_needs_more_than_the_default_shared_memory() -> Result<()> {
+    let gpu = gpu();
+    let s = gpu.ctx.partition(&[2])?[0].new_stream()?;
+    let ptx = ".version 8.0\n.target sm_75\n.address_size 64\n.entry idle() { ret; }";
+    let idle = cuda_safe::Module::from_ptx(&gpu.ctx, ptx)?.kernel::<()>("idle")?;
+    let launch = Launch::new(4 * s.multiprocessors()? + 1, 32).shared_bytes(60 << 10).cooperative();
+    assert_refused(unsafe { idle.launch(&s, launch, ()) }, "resident all at once");
+    Ok(())
+}

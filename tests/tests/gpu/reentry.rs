@@ -62,3 +62,52 @@ fn a_future_that_is_awaited_in_a_callback_fails_and_a_download_works() -> Result
     assert_eq!(heard.recv_timeout(PATIENCE), Ok((Err(ErrorKind::Deadlock), vec![5])));
     gpu.a.synchronize()
 }
+
+#[test]
+fn a_replay_inside_a_closure_that_another_replay_waits_for_does_not_hang() -> Result<()> {
+    let gpu = gpu();
+    let (a, b, mut x) = (&gpu.a, &gpu.b, gpu.a.zeros::<i32>(1)?);
+    let (graph, ()) = a.capture(|s| bump(s, &mut x, 1))?;
+    let inside = std::thread::scope(|threads| {
+        a.foreign().reads(&x).run(|_| {
+            threads.spawn(|| b.replay(&graph).unwrap());
+            // It succeeds until the other thread has taken the graph.
+            let mut outcome = Ok(());
+            cuda_tests::wait_until("the other thread has the graph", || {
+                outcome = graph.prepare();
+                outcome.is_err()
+            });
+            outcome
+        })
+    })?;
+    assert_eq!(inside.unwrap_err().kind(), ErrorKind::Deadlock);
+    assert_eq!(a.download(&x)?, [1]);
+    Ok(())
+}
+
+#[test]
+fn a_capture_keeps_out_of_the_way_of_another_threads_closure() -> Result<()> {
+    let gpu = gpu();
+    let (s, mut x) = (&gpu.a, gpu.a.zeros::<u32>(1)?);
+    let ((entered, has_entered), (go, may_go)) = (mpsc::channel(), mpsc::channel());
+    let outcome = std::thread::scope(|threads| {
+        s.capture(|s| {
+            let (branch, x) = (s.fork()?, &mut x);
+            threads.spawn(move || {
+                let fill = branch.foreign().run_on(x, |raw, x| {
+                    entered.send(()).unwrap();
+                    may_go.recv_timeout(PATIENCE).unwrap();
+                    unsafe { check!(cuMemsetD32Async(x as u64, 7, 1, raw)) }
+                });
+                fill.unwrap().unwrap();
+            });
+            has_entered.recv_timeout(PATIENCE).unwrap();
+            let node = s.if_then(s.new_condition(1)?, || Ok(()));
+            go.send(()).unwrap();
+            node
+        })
+    });
+    assert!(outcome.unwrap_err().to_string().contains("inside a `foreign` closure"));
+    assert_eq!(s.download(&x)?, [0], "the fill was recorded, and so has not run");
+    Ok(())
+}

@@ -124,3 +124,25 @@ fn a_raw_pointer_has_only_the_bounds_of_its_allocation() {
     });
     assert_eq!(found, []);
 }
+
+#[test]
+fn a_dependent_launch_never_starts_ahead_of_the_branch_that_it_forks_from() {
+    let found = findings(|s, x| {
+        let both = |s: &Stream| unsafe {
+            hopper::follow(s, block(), &mut *x, true)?;
+            hopper::follow(&s.fork()?, block().dependent(), &mut *x, false)
+        };
+        s.replay(&s.capture(both)?.0)
+    });
+    assert_eq!(found, []);
+}
+
+#[test]
+fn what_a_kernel_needs_is_listed_without_running_it() {
+    let ptx = ".version 8.0\n.target sm_90a\n.address_size 64
+        .entry plain() { ret; }
+        .entry newer() { wgmma.fence.sync.aligned; }";
+    let lacks = cuda_sim::unsupported(ptx).unwrap();
+    assert_eq!(lacks[0], ("plain".into(), vec![]));
+    assert!(lacks[1].1[0].contains("wgmma"), "{lacks:?}");
+}

@@ -98,3 +98,16 @@ fn a_download_is_right_whether_polling_or_a_callback_sees_it_end() {
         }
     });
 }
+
+#[test]
+fn two_wrappers_of_a_context_never_count_each_others_cached_buffers() {
+    on(fast(), |_, a, _| {
+        let first = a.context();
+        let second =
+            unsafe { cuda_safe::Context::borrow_raw(first.as_raw(), first.clone()) }.unwrap();
+        let streams = [first, &second].map(|ctx| ctx.default_stream());
+        streams.iter().for_each(|stream| drop(stream.zeros::<u8>(256).unwrap()));
+        let _reused = [(); 2].map(|()| streams[0].zeros::<u8>(256).unwrap());
+        assert_eq!([first, &second].map(|ctx| ctx.pool().unwrap().usage().unwrap().cached), [0, 0]);
+    });
+}

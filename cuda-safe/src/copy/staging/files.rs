@@ -5,6 +5,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::slice;
 use std::sync::OnceLock;
 
@@ -87,8 +88,10 @@ impl<'a> FileTransfer<'a> {
                 if self.direction == Direction::Up {
                     self.stage(round.clone(), staged);
                 }
-                let queued = self.queue(round.clone(), staged);
-                queued.and(sync_or_abort(stream.context(), || stream.wait_for_gpu()))?;
+                // The buffer must outlive the copy even if the caller's `progress` panics.
+                let queued = catch_unwind(AssertUnwindSafe(|| self.queue(round.clone(), staged)));
+                let waited = sync_or_abort(stream.context(), || stream.wait_for_gpu());
+                queued.unwrap_or_else(|panic| resume_unwind(panic)).and(waited)?;
                 if self.direction == Direction::Down {
                     self.stage(round, staged);
                 }

@@ -19,7 +19,8 @@ pub(super) fn files<'a>(
     let mut wanted =
         Vec::from_iter(values(options, ["-include", "--pre-include"]).into_iter().map(here));
     for text in texts {
-        wanted.extend(names_in(text)?.into_iter().map(here));
+        let (names, false) = names_in(text) else { return None };
+        wanted.extend(names.into_iter().map(here));
     }
     let toolkit = include_dir().and_then(|folder| folder.canonicalize().ok());
     let mut found = BTreeMap::new();
@@ -31,12 +32,13 @@ pub(super) fn files<'a>(
                 continue;
             }
             let contents = fs::read(&path).ok()?;
-            // What the toolkit's headers include goes with the compiler's version.
-            if !toolkit.as_ref().is_some_and(|toolkit| path.starts_with(toolkit)) {
-                let folder = candidate.parent().unwrap_or(Path::new("."));
-                let names = names_in(&String::from_utf8_lossy(&contents))?;
-                wanted.extend(names.into_iter().map(|name| (folder.into(), name)));
+            let (names, by_macro) = names_in(&String::from_utf8_lossy(&contents));
+            // The toolkit's own headers name some through macros. Those go with the compiler's version.
+            if by_macro && !toolkit.as_ref().is_some_and(|toolkit| path.starts_with(toolkit)) {
+                return None;
             }
+            let folder = candidate.parent().unwrap_or(Path::new("."));
+            wanted.extend(names.into_iter().map(|name| (folder.into(), name)));
             found.insert(key, contents);
         }
     }
@@ -53,9 +55,9 @@ fn values(options: &[String], spellings: [&str; 2]) -> Vec<PathBuf> {
     options.iter().enumerate().filter_map(value).collect()
 }
 
-/// Returns the name in each `#include` and `__has_include`.
-fn names_in(text: &str) -> Option<Vec<PathBuf>> {
-    let mut names = Vec::new();
+/// Returns the name in each `#include` and `__has_include`, and whether a macro names any other.
+fn names_in(text: &str) -> (Vec<PathBuf>, bool) {
+    let (mut names, mut by_macro) = (Vec::new(), false);
     for (at, word) in text.match_indices("include") {
         let before = text[..at].trim_end_matches([' ', '\t']);
         let rest = text[at + word.len()..]
@@ -63,9 +65,8 @@ fn names_in(text: &str) -> Option<Vec<PathBuf>> {
             .trim_start_matches([' ', '\t', '(']);
         match rest.strip_prefix(['"', '<']) {
             Some(name) => names.extend(name.split(['"', '>', '\n']).next().map(PathBuf::from)),
-            None if before.ends_with('#') => return None,
-            None => {}
+            None => by_macro |= before.ends_with('#'),
         }
     }
-    Some(names)
+    (names, by_macro)
 }

@@ -174,3 +174,15 @@ fn an_updated_graph_can_still_overtake_its_own_held_replay() -> Result<()> {
     assert_eq!(gpu.a.download(&x)?, [11]);
     Ok(())
 }
+
+#[test]
+fn an_upload_of_a_graph_does_not_wait_for_its_held_replay() -> Result<()> {
+    let gpu = gpu();
+    let (gate, mut x) = (gpu.ctx.new_flag::<u32>()?, gpu.a.zeros::<i32>(1)?);
+    let (graph, ()) = gpu.ctx.capture(|s| bump(s, &mut x, 1))?;
+    graph.prepare()?;
+    gpu.a.wait_value(&gate, Until::AtLeast(1)).and(gpu.a.replay(&graph))?;
+    gpu.b.upload_graph(&graph).and(gpu.b.write_value(&gate, 1))?;
+    assert_eq!(gpu.a.download(&x)?, [1]);
+    Ok(())
+}
