@@ -7,6 +7,11 @@ use cuda_safe::{Error, Launch, Memory, MemoryMut, Result, Stream};
 use crate::unchecked;
 
 /// Queues setting every element of `x` to `value`.
+///
+/// # Errors
+///
+/// It fails with `WrongContext` if `x` belongs to another context than the stream, and otherwise only
+/// as [any call can](cuda_safe::Error).
 #[track_caller]
 pub fn fill(stream: &Stream, x: &mut impl MemoryMut<Item = f32>, value: f32) -> Result<()> {
     let x = x.view_mut();
@@ -15,7 +20,11 @@ pub fn fill(stream: &Stream, x: &mut impl MemoryMut<Item = f32>, value: f32) -> 
     unsafe { unchecked::fill(stream, Launch::linear(n.div_ceil(4)), x, value, n) }
 }
 
-/// Queues adding `a * x` to `y`. It fails if their lengths differ.
+/// Queues adding `a * x` to `y`.
+///
+/// # Errors
+///
+/// It fails with `InvalidArgument` if the lengths differ.
 #[track_caller]
 pub fn axpy(
     stream: &Stream,
@@ -26,15 +35,21 @@ pub fn axpy(
     let (x, y) = (x.view(), y.view_mut());
     let (n, of_y) = (x.len(), y.len());
     if n != of_y {
-        return Err(Error::invalid_argument(format!("x has {n} elements, and y has {of_y}")));
+        return Err(Error::invalid_argument(format!(
+            "x has {n} elements, and y has {of_y}; they must be equally long"
+        )));
     }
     // SAFETY: the kernel touches `n` elements of each, and the borrows keep them apart.
     unsafe { unchecked::axpy(stream, Launch::linear(n.div_ceil(4)), a, x, y, n) }
 }
 
-/// Queues setting `total`, which must have one element, to the sum of `x`.
+/// Queues setting `total` to the sum of `x`.
 ///
 /// Every addition is in `f64`. Their order varies, so the last bits may differ between runs.
+///
+/// # Errors
+///
+/// It fails with `InvalidArgument` unless `total` has one element.
 #[track_caller]
 pub fn sum(
     stream: &Stream,

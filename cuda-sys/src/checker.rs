@@ -43,7 +43,7 @@ pub fn registered() -> Option<&'static Tool> {
     TOOL.get()
 }
 
-/// Whether a registered tool, or compute-sanitizer, checks the current context.
+/// Returns whether a registered tool, or compute-sanitizer, checks the current context.
 pub fn is_watching() -> bool {
     let is_sanitizers =
         |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b"NV_SANITIZER_");

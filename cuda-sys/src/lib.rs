@@ -134,7 +134,7 @@ pub mod nvrtc {
             crate::loader::open(&crate::locate::library(&file()), &NAMES)
         });
 
-    /// The toolkit's headers on this machine, for programs to include.
+    /// Returns the folder of the toolkit's headers on this machine, for programs to include.
     pub fn include_dir() -> Option<std::path::PathBuf> {
         crate::locate::headers(&file())
     }
@@ -187,13 +187,14 @@ pub mod nvtx {
         Ok(unsafe { cuda_sys_nvtx_functions.to_vec() })
     });
 
-    /// Whether a tool takes marks or ranges. The first call looks for one in
+    /// Returns whether a tool receives marks and ranges. The first call looks for one in
     /// `NVTX_INJECTION64_PATH`.
     pub fn has_tool() -> bool {
         cuda_sys_nvtx_has_tool() != 0
     }
 
-    /// What a tool's `InitializeInjectionNvtx2` takes, to attach it later than that.
+    /// Returns the argument for a tool's `InitializeInjectionNvtx2`, to attach the tool after NVTX's
+    /// first use.
     pub fn export_table() -> NvtxGetExportTableFunc_t {
         cuda_sys_nvtx_export_table()
     }

@@ -64,12 +64,12 @@ impl Unit {
         self.addresses[index].load(Ordering::Relaxed)
     }
 
-    /// The file as PTX, for each architecture. The first is the oldest that has the most kernels.
+    /// Returns the file's PTX for each architecture. The first is the oldest that has the most kernels.
     pub fn ptx(&self) -> &'static [Ptx] {
         self.ptx
     }
 
-    /// Each kernel's and variable's host address, and its name in the PTX.
+    /// Returns each kernel's and variable's host address, and its name in the PTX.
     pub fn items(&self) -> impl Iterator<Item = (*const c_void, &'static str)> {
         self.names.iter().enumerate().map(|(index, name)| (self.address(index), name.0))
     }

@@ -20,18 +20,18 @@ pub struct StatusCode {
 }
 
 impl StatusCode {
-    /// The status as a number.
+    /// Returns the status as a number.
     #[inline]
     pub fn number(self) -> u32 {
         self.number
     }
 
-    /// The C name of the status, if the headers have one.
+    /// Returns the C name of the status, if the headers have one.
     pub fn name(self) -> Option<&'static str> {
         (self.name)(self.number)
     }
 
-    /// The table of the library that it belongs to.
+    /// Returns the table of the library that the status belongs to.
     #[inline]
     pub fn table(self) -> &'static Table {
         self.table
@@ -67,7 +67,7 @@ macro_rules! status {
             /// Not from CUDA: the library lacks this one function, most likely through age.
             pub const MISSING_SYMBOL: Self = Self(0x7fff_0002);
 
-            /// The name of the code, if the headers have one. This needs no driver.
+            /// Returns the name of the code, if the headers have one. This needs no driver.
             pub fn name(self) -> Option<&'static str> {
                 match self {
                     Self::MISSING_LIBRARY => Some("MISSING_LIBRARY"),

@@ -8,7 +8,14 @@ use std::{fmt, ptr};
 /// Returns one address for each name, or the reason why each file tried did not open.
 type DefaultResolver = fn() -> Result<Vec<*const c_void>, Vec<String>>;
 
-/// The functions of one library.
+/// The function pointers of one library. Each module has its own, named `TABLE`.
+///
+/// ```
+/// match cuda_sys::driver::TABLE.require("cuMemAllocAsync") {
+///     Ok(()) => println!("the driver has stream-ordered allocation"),
+///     Err(why) => println!("{why}"),
+/// }
+/// ```
 pub struct Table {
     library: &'static str,
     names: &'static [&'static CStr],
@@ -72,7 +79,12 @@ impl Table {
         self.library
     }
 
-    /// Fills the table now, as the first call would, and says whether the library was found.
+    /// Opens the library and fills the table now, as the first call through it would.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`LoadError::MissingLibrary`] if no file of the library opens. The outcome is
+    /// kept, so a later call does not search again.
     pub fn load(&self) -> Result<(), &LoadError> {
         let filled = self.filled.get_or_init(|| self.fill(self.default_addresses()?));
         filled.as_ref().copied()
@@ -89,12 +101,17 @@ impl Table {
         self.names.binary_search_by_key(&symbol, |name| name.to_bytes()).ok()
     }
 
-    /// The symbol that the headers mean by a function's name: `cuMemAlloc_v2` for `cuMemAlloc`.
+    /// Returns the symbol that the headers mean by a function's name: `cuMemAlloc_v2` for `cuMemAlloc`.
     pub fn symbol(&self, function: &str) -> Option<&'static CStr> {
         self.index(function.as_bytes()).map(|index| self.names[index])
     }
 
-    /// Says whether `function` can be called.
+    /// Loads the library, and checks that `function` can be called.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`load`](Self::load) does, and with [`LoadError::MissingSymbol`] if the library or
+    /// the bindings lack the function.
     pub fn require(&self, function: &str) -> Result<(), LoadError> {
         self.load().map_err(Clone::clone)?;
         match self.index(function.as_bytes()) {
@@ -103,8 +120,12 @@ impl Table {
         }
     }
 
-    /// The real library's functions, for a resolver of your own to wrap or to probe. This opens
-    /// the library, and leaves the table unfilled.
+    /// Returns a resolver that gives the real library's functions, for a resolver of your own to wrap
+    /// or to probe. This opens the library, and leaves the table unfilled.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`LoadError::MissingLibrary`] if no file of the library opens.
     pub fn default_resolver(&self) -> Result<impl Fn(&CStr) -> *const c_void, LoadError> {
         let addresses = self.default_addresses()?;
         Ok(move |symbol: &CStr| {
@@ -112,10 +133,13 @@ impl Table {
         })
     }
 
-    /// Fills the table from `resolver` in place of the default one.
+    /// Fills the table from `resolver` in place of the default one. The resolver is called once for
+    /// each symbol, and returns null for those that it lacks.
     ///
-    /// It is asked once for each symbol, and answers null for those that it lacks. This fails if
-    /// the library has been used already, or if an attempt to load it has failed.
+    /// # Errors
+    ///
+    /// It fails with [`LoadError::AlreadyLoaded`] if the library has been used already, or if an
+    /// attempt to load it has failed.
     ///
     /// # Safety
     ///

@@ -25,9 +25,26 @@ const MOST_IDLE_WORKERS: usize = 8;
 
 /// cuBLAS and cuBLASLt in one context. Any thread may use it, on any stream, and clones are cheap.
 ///
-/// It keeps a handle and a workspace for each stream that it serves, up to eight. A workspace has
-/// 32 MiB from compute capability 9.0 on, and otherwise 4 MiB. Dropping the last clone waits for
-/// the device, as cuBLAS does.
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_math::{Blas, Matrix};
+///
+/// let ctx = cuda_safe::Context::primary(0)?;
+/// let (stream, blas) = (ctx.new_stream()?, Blas::new(&ctx)?);
+/// let (a, x) = (stream.upload(&[1.0_f32, 2.0, 3.0, 4.0])?, stream.upload(&[1.0_f32, 1.0])?);
+/// let mut y = stream.zeros::<f32>(2)?;
+/// blas.gemv(&stream, 1.0, Matrix::row_major(&a, 2, 2), &x, 0.0, &mut y)?;
+/// assert_eq!(stream.download(&y)?, [3.0, 7.0]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
+///
+/// It keeps a cuBLAS handle and a workspace for each of up to eight streams. Further streams share
+/// those, unless all are in use by other threads at that moment. A workspace has 32 MiB from compute
+/// capability 9.0 on, and otherwise 4 MiB. Dropping the last clone waits for the device, as cuBLAS
+/// does.
+///
+/// Every call fails with `WrongContext` if its stream or its memory belongs to another context, and
+/// with `Library` if cuBLAS reports a failure. It can also fail as [any call can](cuda_safe::Error).
 #[derive(Clone)]
 pub struct Blas {
     shared: Arc<Shared>,
@@ -50,7 +67,7 @@ pub enum Compute {
 }
 
 struct Shared {
-    /// The one that was used longest ago comes first.
+    /// The workers that no call is using, least recently used first.
     idle: Mutex<Vec<Worker>>,
     ctx: Context,
 }
@@ -62,7 +79,7 @@ struct Worker {
     workspace: Option<Buffer<u8>>,
     /// The address of the stream that the handle is set to.
     stream: Option<usize>,
-    /// What its last caller's stream calls itself. In a capture, the work may have gone to another.
+    /// The address of its last caller's stream. In a capture, the work may have gone to another stream.
     caller: Option<usize>,
     plans: Plans,
 }
@@ -128,11 +145,11 @@ impl Worker {
 }
 
 impl Blas {
-    /// Loads cuBLAS, and starts it in `ctx`.
+    /// Loads cuBLAS, and creates its first handle in `ctx`.
     ///
     /// # Errors
     ///
-    /// If the library is missing, the error is a `MissingLibrary` that names the package to install.
+    /// It fails with `MissingLibrary`, naming the package to install, if cuBLAS is not found.
     #[doc(alias = "cublasCreate")]
     #[track_caller]
     pub fn new(ctx: &Context) -> Result<Self> {
@@ -151,8 +168,9 @@ impl Blas {
     ///
     /// # Errors
     ///
-    /// It fails, and queues nothing, if the shapes disagree, if a matrix does not lie within its
-    /// memory, or if the matrices of `c` overlap.
+    /// It fails with `OutOfBounds` if a matrix does not lie within its memory. It fails with
+    /// `InvalidArgument` if the shapes or batch counts disagree, a leading dimension is too small, a
+    /// size exceeds `i32::MAX`, or the matrices of `c` overlap. Nothing is queued then.
     #[doc(alias("cublasGemmEx", "cublasSgemm", "cublasHgemm", "cublasGemmStridedBatchedEx"))]
     #[track_caller]
     pub fn gemm<T: Float, C: Product<T>>(
@@ -205,8 +223,8 @@ impl Blas {
     ///
     /// # Errors
     ///
-    /// It fails as [`gemm`](Self::gemm) does, and unless `x` has an element for each column of `a`,
-    /// and `y` one for each row.
+    /// It fails with `InvalidArgument` unless `x` has an element for each column of `a`, and `y` one
+    /// for each row. It also fails as [`gemm`](Self::gemm) does.
     #[doc(alias("cublasSgemv", "cublasDgemv"))]
     #[track_caller]
     pub fn gemv<T: Float, C: Product<T>>(

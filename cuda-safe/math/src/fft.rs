@@ -16,6 +16,7 @@ use crate::types::is_double;
 /// A plan for transforms between complex numbers.
 ///
 /// ```no_run
+/// # cuda_sim::install_if_no_gpu();
 /// use cuda_safe::num_complex::Complex32;
 ///
 /// let stream = cuda_safe::Context::primary(0)?.new_stream()?;
@@ -37,8 +38,21 @@ pub struct Fft<T> {
 
 /// A plan for transforms between real numbers and the half of their spectrum that is not redundant.
 ///
-/// Where the last dimension of the signal has `n` elements, that of the spectrum has `n / 2 + 1`. In
-/// all else it is as an [`Fft`].
+/// ```no_run
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::num_complex::Complex32;
+///
+/// let stream = cuda_safe::Context::primary(0)?.new_stream()?;
+/// let signal = stream.upload(&[1.0_f32; 8])?;
+/// let mut plan = cuda_math::RealFft::<f32>::new(&stream, &[8], 1)?;
+/// let mut spectrum = stream.zeros::<Complex32>(plan.spectrum_len())?;
+/// plan.forward(&stream, &signal, &mut spectrum)?;
+/// assert_eq!(stream.download(&spectrum)?.len(), 5);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
+///
+/// Where the last dimension of the signal has `n` elements, that of the spectrum has `n / 2 + 1`.
+/// Scaling, ordering and dropping are as for an [`Fft`].
 #[derive(Debug)]
 pub struct RealFft<T> {
     forward: Plan,
@@ -131,8 +145,9 @@ impl<T: Real> Fft<T> {
     ///
     /// # Errors
     ///
-    /// It fails if a size is zero. If the library is missing, the error is a `MissingLibrary` that
-    /// names the package to install.
+    /// It fails with `InvalidArgument` unless `shape` has one to three sizes, or if a size or `batch`
+    /// is zero or their product overflows. It fails with `MissingLibrary`, naming the package to
+    /// install, if cuFFT is not found, and with `Library` if cuFFT cannot make the plan.
     #[doc(alias("cufftPlan1d", "cufftPlan2d", "cufftPlan3d", "cufftPlanMany"))]
     #[track_caller]
     pub fn new(stream: &Stream, shape: &[usize], batch: usize) -> Result<Self> {
@@ -145,8 +160,9 @@ impl<T: Real> Fft<T> {
     ///
     /// # Errors
     ///
-    /// This and the other transforms fail if an operand has not the plan's length, or does not start
-    /// at a multiple of a complex number's size.
+    /// It fails with `InvalidArgument` if an operand's length is not the plan's, or its address is not
+    /// a multiple of a complex number's size. It fails with `WrongContext` if the stream or the memory
+    /// belongs to another context than the plan.
     #[doc(alias("cufftExecC2C", "cufftExecZ2Z"))]
     #[track_caller]
     pub fn forward(
@@ -159,6 +175,10 @@ impl<T: Real> Fft<T> {
     }
 
     /// Queues the inverse transform of `input`, which is left as it is.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`forward`](Self::forward) does.
     #[track_caller]
     pub fn inverse(
         &mut self,
@@ -170,6 +190,10 @@ impl<T: Real> Fft<T> {
     }
 
     /// Queues replacing `data` with its transform.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`forward`](Self::forward) does.
     #[track_caller]
     pub fn forward_in_place(
         &mut self,
@@ -180,6 +204,10 @@ impl<T: Real> Fft<T> {
     }
 
     /// Queues replacing `data` with its inverse transform.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`forward`](Self::forward) does.
     #[track_caller]
     pub fn inverse_in_place(
         &mut self,
@@ -214,7 +242,11 @@ impl<T: Real> Fft<T> {
 }
 
 impl<T: Real> RealFft<T> {
-    /// As [`Fft::new`], where `shape` is that of one real signal.
+    /// Loads cuFFT, and plans both directions for `batch` real signals of this `shape`.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`Fft::new`] does.
     #[track_caller]
     pub fn new(stream: &Stream, shape: &[usize], batch: usize) -> Result<Self> {
         let (signal_len, last) = (len_of(shape, batch)?, shape[shape.len() - 1]);
@@ -236,8 +268,9 @@ impl<T: Real> RealFft<T> {
     ///
     /// # Errors
     ///
-    /// Both directions fail if an operand has not the plan's length, or does not start at a multiple
-    /// of a complex number's size.
+    /// It fails with `InvalidArgument` if an operand's length is not the plan's, or its address is not
+    /// a multiple of a complex number's size; that holds for the real signal too. It fails with
+    /// `WrongContext` if the stream or the memory belongs to another context than the plan.
     #[doc(alias("cufftExecR2C", "cufftExecD2Z"))]
     #[track_caller]
     pub fn forward(
@@ -258,6 +291,10 @@ impl<T: Real> RealFft<T> {
     }
 
     /// Queues the inverse transform. cuFFT uses `spectrum` as scratch memory, so its values are lost.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`forward`](Self::forward) does.
     #[doc(alias("cufftExecC2R", "cufftExecZ2D"))]
     #[track_caller]
     pub fn inverse(

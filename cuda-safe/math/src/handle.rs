@@ -78,7 +78,10 @@ pub(crate) fn check_context(ctx: &Context, stream: &Stream) -> Result<()> {
     if stream.context() == ctx {
         return Ok(());
     }
-    Err(Error::wrong_context("the stream is of another context than the library's handle"))
+    Err(Error::wrong_context(
+        "the stream belongs to another context than this `Blas`, plan or generator; \
+         make one for each context",
+    ))
 }
 
 /// Fails unless the operand called `name` has exactly `expected` elements.

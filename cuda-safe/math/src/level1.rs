@@ -16,7 +16,7 @@ impl Blas {
     ///
     /// # Errors
     ///
-    /// It fails if the lengths differ.
+    /// It fails with `InvalidArgument` if the lengths differ.
     #[doc(alias("cublasAxpyEx", "cublasSaxpy"))]
     #[track_caller]
     pub fn axpy<T: Float>(
@@ -37,6 +37,10 @@ impl Blas {
     }
 
     /// Queues `x *= alpha`.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [every call of a `Blas`](Blas) can.
     #[doc(alias("cublasScalEx", "cublasSscal"))]
     #[track_caller]
     pub fn scal<T: Float>(
@@ -57,7 +61,7 @@ impl Blas {
     ///
     /// # Errors
     ///
-    /// It fails if the lengths differ, or unless `result` has one element.
+    /// It fails with `InvalidArgument` if the lengths differ, or unless `result` has one element.
     #[doc(alias("cublasDotEx", "cublasSdot"))]
     #[track_caller]
     pub fn dot<T: Float>(
@@ -80,7 +84,7 @@ impl Blas {
     ///
     /// # Errors
     ///
-    /// It fails unless `result` has one element.
+    /// It fails with `InvalidArgument` unless `result` has one element.
     #[doc(alias("cublasNrm2Ex", "cublasSnrm2"))]
     #[track_caller]
     pub fn nrm2<T: Float>(
@@ -100,7 +104,7 @@ impl Blas {
     ///
     /// # Errors
     ///
-    /// It fails unless `result` has one element.
+    /// It fails with `InvalidArgument` unless `result` has one element.
     #[doc(alias("cublasAsumEx", "cublasSasum"))]
     #[track_caller]
     pub fn asum<T: Real>(
@@ -121,7 +125,7 @@ impl Blas {
     ///
     /// # Errors
     ///
-    /// It fails unless `result` has one element.
+    /// It fails with `InvalidArgument` unless `result` has one element.
     #[doc(alias("cublasIamaxEx", "cublasIsamax"))]
     #[track_caller]
     pub fn iamax<T: Real>(

@@ -36,12 +36,18 @@ pub enum Activation {
 /// The options of [`Blas::matmul`], for an output of `C`.
 ///
 /// ```no_run
-/// # use cuda_math::*; use cuda_safe::{Buffer, Result, Stream, half::f16};
-/// # fn layer(blas: &Blas, s: &Stream, [x, w, bias]: [&Buffer<f16>; 3], y: &mut Buffer<f16>) -> Result<()> {
-/// let (x, w) = (Matrix::row_major(x, 8, 768), Matrix::row_major(w, 768, 3072));
-/// let fused = Matmul::new().bias(bias).activation(Activation::Gelu);
-/// blas.matmul(s, fused, x, w, MatrixMut::row_major(y, 8, 3072))
-/// # }
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_math::{Activation, Blas, Matmul, Matrix, MatrixMut};
+///
+/// let ctx = cuda_safe::Context::primary(0)?;
+/// let (stream, blas) = (ctx.new_stream()?, Blas::new(&ctx)?);
+/// let (x, w) = (stream.zeros::<f32>(8 * 16)?, stream.zeros::<f32>(16 * 32)?);
+/// let (bias, mut y) = (stream.zeros::<f32>(32)?, stream.zeros::<f32>(8 * 32)?);
+///
+/// let (x, w) = (Matrix::row_major(&x, 8, 16), Matrix::row_major(&w, 16, 32));
+/// let fused = Matmul::new().bias(&bias).activation(Activation::Gelu);
+/// blas.matmul(&stream, fused, x, w, MatrixMut::row_major(&mut y, 8, 32))?;
+/// # Ok::<(), cuda_safe::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use]
@@ -116,7 +122,7 @@ impl<'a, C: Float> Matmul<'a, C> {
             return refuse("with fp8 inputs, A must be row-major and B column-major");
         }
         if shapes.a.columns == 0 {
-            return refuse("A has no columns, which cuBLASLt does not allow; `gemm` does");
+            return refuse("A has no columns, which cuBLASLt does not allow; use `gemm`");
         }
         Ok(())
     }
@@ -137,8 +143,11 @@ impl Blas {
     ///
     /// # Errors
     ///
-    /// It fails as [`gemm`](Self::gemm) does, if a bias or a scale has the wrong length or does not
-    /// start at a multiple of 16 bytes, and if cuBLASLt has no algorithm for these types on this GPU.
+    /// It fails as [`gemm`](Self::gemm) does, and with `InvalidArgument` in these cases too: `a` has no
+    /// columns; a bias or a scale has the wrong length or is not aligned to 16 bytes; scales are given
+    /// without fp8 inputs; fp8 inputs have the wrong layout, or a bias without a 16-bit output. If
+    /// cuBLASLt has no algorithm for the product on this GPU, the error is `InvalidArgument` or
+    /// `Library`.
     #[doc(alias = "cublasLtMatmul")]
     #[track_caller]
     pub fn matmul<A: Element, B: Element, C: Float>(
@@ -339,8 +348,8 @@ impl Plan {
             check!(cublasLtMatmulAlgoGetHeuristic(
                 handle, what, a, b, c, c, wish, 1, &mut best, &mut found
             ))?;
-            let none =
-                "cuBLASLt has no algorithm for these types, sizes and alignments on this GPU";
+            let none = "cuBLASLt has no algorithm for these types, sizes and alignments on this GPU; \
+                 align each matrix and leading dimension to 16 bytes, or use `gemm`";
             (found > 0).then_some(best.algo).ok_or_else(|| Error::invalid_argument(none))
         }
     }

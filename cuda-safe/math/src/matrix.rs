@@ -29,7 +29,17 @@ pub struct Matrix<'a, T> {
     pub(crate) layout: Layout,
 }
 
-/// A matrix that a call writes. It is described as a [`Matrix`] is.
+/// A matrix that a call writes. It has the same constructors and options as a [`Matrix`].
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_math::MatrixMut;
+///
+/// let mut memory = cuda_safe::Context::primary(0)?.new_stream()?.zeros::<f32>(4 * 8)?;
+/// // The left half of a matrix of 4 rows and 8 columns.
+/// let left = MatrixMut::row_major(&mut memory, 4, 4).leading_dimension(8);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct MatrixMut<'a, T> {
     pub(crate) view: ViewMut<'a, T>,
@@ -56,8 +66,8 @@ macro_rules! describe {
                 Self { layout: Layout { leading, ..self.layout }, ..self }
             }
 
-            /// Makes it `count` matrices, each `stride` elements after the one before. An input that
-            /// is no batch serves every matrix of the output's batch.
+            /// Describes `count` matrices, each `stride` elements after the one before. An input with a
+            /// count of 1 is used for every matrix of the output's batch.
             #[must_use]
             pub fn batch(self, count: usize, stride: usize) -> Self {
                 Self { layout: Layout { count, stride, ..self.layout }, ..self }
@@ -106,7 +116,11 @@ impl Layout {
     fn checked(self, name: &str, len: usize) -> Result<Self> {
         let Self { rows, columns, leading, count, stride, .. } = self;
         if (rows | columns | leading | count) > i32::MAX as usize {
-            let text = format!("{name} has a size of more than {}, cuBLAS's limit", i32::MAX);
+            let text = format!(
+                "{name} is {count} of {rows} by {columns} with a leading dimension of {leading}, \
+                 and cuBLAS's limit for each is {}; split the product",
+                i32::MAX
+            );
             return Err(Error::invalid_argument(text));
         }
         let least = self.runs()[0].max(1);
@@ -164,12 +178,18 @@ impl Shapes {
             return Err(Error::invalid_argument(text));
         }
         if [a.count, b.count].iter().any(|count| ![1, c.count].contains(count)) {
-            let text =
-                format!("A, B and C are batches of {}, {} and {}", a.count, b.count, c.count);
+            let text = format!(
+                "A, B and C are batches of {}, {} and {}; each input needs C's count, or 1",
+                a.count, b.count, c.count
+            );
             return Err(Error::invalid_argument(text));
         }
         if !c.is_empty() && !c.is_disjoint() {
-            let text = format!("with a stride of {}, the matrices of C overlap", c.stride);
+            let text = format!(
+                "with a stride of {}, the matrices of C overlap; each spans {} elements",
+                c.stride,
+                c.span()
+            );
             return Err(Error::invalid_argument(text));
         }
         Ok(match c.row_major {

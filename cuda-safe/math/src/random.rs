@@ -15,6 +15,7 @@ use crate::types::is_double;
 /// A seeded generator, cuRAND's XORWOW. One seed and one series of calls always give the same numbers.
 ///
 /// ```no_run
+/// # cuda_sim::install_if_no_gpu();
 /// let stream = cuda_safe::Context::primary(0)?.new_stream()?;
 /// let mut noise = stream.zeros::<f32>(1001)?;
 /// cuda_math::Random::new(&stream, 42)?.normal(&stream, 0.0, 1.0, &mut noise)?;
@@ -31,11 +32,12 @@ pub struct Random {
 }
 
 impl Random {
-    /// Loads cuRAND, and queues seeding a generator. In a capture, that runs at once.
+    /// Loads cuRAND, and queues seeding a generator. The seeding is never captured: during a capture it
+    /// is queued on a stream of its own.
     ///
     /// # Errors
     ///
-    /// If the library is missing, the error is a `MissingLibrary` that names the package to install.
+    /// It fails with `MissingLibrary`, naming the package to install, if cuRAND is not found.
     #[doc(alias = "curandCreateGenerator")]
     #[track_caller]
     pub fn new(stream: &Stream, seed: u64) -> Result<Self> {
@@ -59,6 +61,11 @@ impl Random {
     }
 
     /// Queues filling `out` with numbers that are uniform above 0 and up to 1.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `WrongContext` if the stream or `out` belongs to another context than the
+    /// generator.
     #[doc(alias = "curandGenerateUniform")]
     #[track_caller]
     pub fn uniform<T: Real>(
@@ -79,7 +86,8 @@ impl Random {
     ///
     /// # Errors
     ///
-    /// It fails if a parameter is not finite, or the deviation is negative.
+    /// It fails with `InvalidArgument` if a parameter is not finite or `deviation` is negative, and
+    /// otherwise as [`uniform`](Self::uniform) does.
     #[doc(alias = "curandGenerateNormal")]
     #[track_caller]
     pub fn normal<T: Real>(
@@ -103,7 +111,7 @@ impl Random {
     ///
     /// # Errors
     ///
-    /// It fails if a parameter is not finite, or the deviation is negative.
+    /// It fails as [`normal`](Self::normal) does.
     #[doc(alias = "curandGenerateLogNormal")]
     #[track_caller]
     pub fn log_normal<T: Real>(
@@ -162,6 +170,6 @@ fn parameters<T: Real>(mean: T, deviation: T) -> Result<[f64; 2]> {
         return Ok([mean, deviation]);
     }
     Err(Error::invalid_argument(format!(
-        "no distribution has the mean {mean} and the deviation {deviation}"
+        "the mean {mean} and the deviation {deviation} must be finite, and the deviation not negative"
     )))
 }
