@@ -13,6 +13,20 @@ use crate::stream::Stream;
 use crate::track::Access;
 
 /// The memory that a call into another library will use, from [`Stream::foreign`].
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::{Context, check, sys::driver::cuMemsetD32Async};
+///
+/// let stream = Context::primary(0)?.new_stream()?;
+/// let mut x = stream.zeros::<u32>(2)?;
+/// let address = x.as_raw();
+/// // SAFETY: the call writes the two elements of `x`, on the stream that it is given.
+/// let set = |raw| unsafe { check!(cuMemsetD32Async(address, 7, 2, raw)) };
+/// stream.foreign().writes(&mut x).run(set)??;
+/// assert_eq!(stream.download(&x)?, [7, 7]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[derive(Debug)]
 #[must_use = "nothing happens until `run`"]
 pub struct Foreign<'a> {
@@ -55,10 +69,14 @@ impl<'a> Foreign<'a> {
         self
     }
 
-    /// As [`run`](Self::run), and also gives `f` device pointers: a `*const T` for each `&memory`,
-    /// which the work reads, and a `*mut T` for each `&mut memory`, which it writes.
+    /// Calls `f` as [`run`](Self::run) does, and also gives it device pointers: a `*const T` for each
+    /// `&memory`, which the work reads, and a `*mut T` for each `&mut memory`, which it writes.
     ///
     /// The pointers are for work that `f` queues on this stream, and for nothing later.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`run`](Self::run) does.
     #[track_caller]
     pub fn run_on<A: Operands + 'a, R>(
         mut self,
@@ -69,12 +87,17 @@ impl<'a> Foreign<'a> {
         self.run(|stream| f(stream, pointers))
     }
 
-    /// Makes the stream wait for whatever the work would race, and calls `f` with its handle and
-    /// with its context current.
+    /// Makes the stream wait for whatever the work would race, and calls `f` with the stream's handle
+    /// and with its context current. It returns what `f` returns, and does not wait for the work.
     ///
     /// Other threads' work on the declared memory waits for `f` to return if it would race, and so do
-    /// their replays on this stream. `f` may make any call of this crate. One that would wait for `f`
-    /// itself, as a replay on this stream would, fails at once.
+    /// their replays on this stream. `f` may make any call of this crate. A call that would wait for
+    /// `f` itself, as a replay on this stream would, fails at once.
+    ///
+    /// # Errors
+    ///
+    /// It fails, without calling `f`, with `WrongContext` if the stream cannot reach some of the
+    /// declared memory, and with `Inaccessible` if some is unmapped or protected.
     #[track_caller]
     pub fn run<R>(self, f: impl FnOnce(CUstream) -> R) -> Result<R> {
         let (mut f, mut outcome) = (Some(f), None);

@@ -25,6 +25,21 @@ const BLOCK: usize = 2 << 20;
 const RAW: usize = CU_IPC_HANDLE_SIZE as usize;
 
 /// Names a buffer to another process, for as long as that buffer lives.
+///
+/// ```no_run
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::{Context, ipc::MemoryHandle};
+///
+/// // In the exporting process:
+/// let buffer = Context::primary(0)?.new_stream()?.zeros_shareable::<f32>(4)?;
+/// let message = buffer.export()?.to_bytes();
+///
+/// // In another process, which has received the message:
+/// let handle = MemoryHandle::from_bytes(&message)?;
+/// // SAFETY: the exporter keeps the buffer, and does not use it meanwhile.
+/// let shared = unsafe { Context::primary(0)?.import_buffer::<f32>(handle)? };
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MemoryHandle {
     raw: [u8; RAW],
@@ -32,6 +47,21 @@ pub struct MemoryHandle {
 }
 
 /// Names an event to another process, for as long as that event lives.
+///
+/// ```no_run
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::{Context, EventOptions, ipc::EventHandle};
+///
+/// // In the exporting process:
+/// let event = Context::primary(0)?.new_event_with(EventOptions::new().shareable(true))?;
+/// let message = event.export()?.to_bytes();
+///
+/// // In another process, which has received the message:
+/// let handle = EventHandle::from_bytes(&message)?;
+/// // SAFETY: the exporter keeps the event.
+/// let shared = unsafe { Context::primary(0)?.import_event(handle)? };
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct EventHandle([u8; RAW]);
 
@@ -47,7 +77,7 @@ impl MemoryHandle {
     /// How many bytes it is sent as.
     pub const SIZE: usize = RAW + 8;
 
-    /// Its bytes, to send.
+    /// Returns the bytes to send to the other process.
     pub fn to_bytes(self) -> [u8; Self::SIZE] {
         let mut all = [0; Self::SIZE];
         all[..RAW].copy_from_slice(&self.raw);
@@ -55,7 +85,12 @@ impl MemoryHandle {
         all
     }
 
-    /// The reverse of [`to_bytes`](Self::to_bytes). It checks only their number.
+    /// Rebuilds a handle from the result of [`to_bytes`](Self::to_bytes).
+    ///
+    /// # Errors
+    ///
+    /// It fails with `InvalidArgument` unless there are [`SIZE`](Self::SIZE) bytes. Their contents are
+    /// not checked.
     #[track_caller]
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let all = exactly::<{ Self::SIZE }>(bytes)?;
@@ -67,12 +102,17 @@ impl EventHandle {
     /// How many bytes it is sent as.
     pub const SIZE: usize = RAW;
 
-    /// Its bytes, to send.
+    /// Returns the bytes to send to the other process.
     pub fn to_bytes(self) -> [u8; Self::SIZE] {
         self.0
     }
 
-    /// The reverse of [`to_bytes`](Self::to_bytes). It checks only their number.
+    /// Rebuilds a handle from the result of [`to_bytes`](Self::to_bytes).
+    ///
+    /// # Errors
+    ///
+    /// It fails with `InvalidArgument` unless there are [`SIZE`](Self::SIZE) bytes. Their contents are
+    /// not checked.
     #[track_caller]
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         exactly(bytes).map(Self)
@@ -80,9 +120,14 @@ impl EventHandle {
 }
 
 impl Stream {
-    /// As [`zeros`](Self::zeros), for a buffer that can be [exported](Buffer::export). It is not from
-    /// a pool, so it takes a multiple of 2 MiB, costs about 100 µs, and dropping it may wait
-    /// for the whole device.
+    /// Allocates a buffer that can be [exported](Buffer::export), and queues zeroing it. It is not from
+    /// a pool, so it takes a multiple of 2 MiB, costs about 100 µs, and dropping it may wait for the
+    /// whole device.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `OutOfMemory` if the device has no room, with `InvalidArgument` if the size
+    /// overflows, and with `Capture` during a capture.
     #[track_caller]
     pub fn zeros_shareable<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         self.check_live("allocating a buffer to share")?;
@@ -105,8 +150,13 @@ impl Stream {
 }
 
 impl<T: Pod> Buffer<T> {
-    /// Waits for the work that writes it, and returns a handle that another process can
-    /// [open](Context::import_buffer). It must come from [`Stream::zeros_shareable`], or `cuMemAlloc`.
+    /// Waits for the work that writes the buffer, and returns a handle that another process can
+    /// [open](Context::import_buffer).
+    ///
+    /// # Errors
+    ///
+    /// It fails with `InvalidArgument` if the buffer is empty, or did not come from
+    /// [`Stream::zeros_shareable`] or `cuMemAlloc`.
     #[doc(alias("cuIpcGetMemHandle", "cudaIpcGetMemHandle", "hipIpcGetMemHandle"))]
     #[track_caller]
     pub fn export(&self) -> Result<MemoryHandle> {
@@ -137,7 +187,11 @@ fn extent(address: CUdeviceptr) -> Result<(CUdeviceptr, usize)> {
 }
 
 impl Event {
-    /// A handle that another process can [open](Context::import_event). The event must be
+    /// Returns a handle that another process can [open](Context::import_event).
+    ///
+    /// # Errors
+    ///
+    /// It fails with the driver's error unless the event was made
     /// [shareable](crate::EventOptions::shareable).
     #[doc(alias("cuIpcGetEventHandle", "cudaIpcGetEventHandle", "hipIpcGetEventHandle"))]
     #[track_caller]
@@ -156,7 +210,13 @@ const OWN_HANDLE: &str = "a handle opens only in another process, while its expo
 
 impl Context {
     /// Opens another process's buffer. Dropping the result waits for its last use, and closes it.
-    /// Of this device's contexts, only one may open the buffers of any one exporting device.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `InvalidArgument` if the buffer's size is not a multiple of `T`'s, or the handle
+    /// claims more bytes than the buffer has. The driver refuses a handle of this process or of one
+    /// that has ended. It also lets only one context of this device open the buffers of any one
+    /// exporting device.
     ///
     /// # Safety
     ///
@@ -171,7 +231,7 @@ impl Context {
         let (bytes, size) = (handle.bytes as usize, size_of::<T>());
         if bytes.checked_rem(size) != Some(0) {
             return Err(Error::invalid(format!(
-                "{bytes} bytes do not divide into elements of {size}"
+                "the exported buffer's {bytes} bytes do not divide into elements of {size} bytes"
             )));
         }
         let (mut address, raw) = (0, CUipcMemHandle { reserved: bytemuck::cast(handle.raw) });
@@ -184,7 +244,7 @@ impl Context {
             let opened =
                 self.owning_until(move || unsafe { driver!(cuIpcCloseMemHandle(address)) });
             if bytes > extent(address)?.1 {
-                return Err(Error::invalid("the handle claims more bytes than its buffer has"));
+                return Err(Error::invalid(format!("the handle claims more bytes, {bytes}, than its buffer has; it was not sent intact")));
             }
             let memory =
                 Allocation::foreign::<T>(self, address, bytes / size, Kind::Mapped, opened)?;
@@ -193,6 +253,10 @@ impl Context {
     }
 
     /// Opens another process's event. Either process can record it and wait for it.
+    ///
+    /// # Errors
+    ///
+    /// It fails with the driver's error for a handle of this process, or of one that has ended.
     ///
     /// # Safety
     ///

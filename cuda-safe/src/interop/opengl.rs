@@ -39,14 +39,27 @@ use crate::track::{Access, Protection, Protections};
 
 const ABSENCE: &str = "the memory is OpenGL's, and the mapping that lent it has ended";
 
-/// An OpenGL buffer object that CUDA can [map](Self::map). It stays on its thread, as the OpenGL
-/// context does. Dropping it waits for the work of its last mapping.
+/// An OpenGL buffer object that CUDA can [map](Self::map), as the [module's example](crate::opengl)
+/// shows. It stays on its thread, as the OpenGL context does. Dropping it waits for the work of its
+/// last mapping.
 #[doc(alias = "cuGraphicsUnregisterResource")]
 #[derive(Debug)]
 pub struct GlBuffer<T>(Registration, PhantomData<T>);
 
 /// An OpenGL texture or renderbuffer that CUDA can [map](Self::map). It stays on its thread, as the
 /// OpenGL context does. Dropping it waits for the work of its last mapping.
+///
+/// ```no_run
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::opengl::Target;
+///
+/// # let (ctx, name) = (cuda_safe::Context::primary(0)?, 1);
+/// // SAFETY: the texture's OpenGL context is current, and the texture outlives `image`.
+/// let mut image = unsafe { ctx.register_gl_image::<[u8; 4]>(name, Target::Texture2d)? };
+/// let stream = ctx.new_stream()?;
+/// let pixels = image.map(&stream, |array| stream.download(&*array))?;
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[doc(alias = "cuGraphicsUnregisterResource")]
 #[derive(Debug)]
 pub struct GlImage<T>(Registration, PhantomData<T>);
@@ -81,7 +94,11 @@ fn with_hint(error: Error) -> Error {
     error.with_note("an OpenGL context on an NVIDIA GPU must be current, and own the object".into())
 }
 
-/// The devices that this thread's OpenGL context runs on. It fails if none is current.
+/// Returns the devices that this thread's OpenGL context runs on.
+///
+/// # Errors
+///
+/// It fails with the driver's error unless an OpenGL context on an NVIDIA GPU is current.
 #[doc(alias("cuGLGetDevices", "cudaGLGetDevices", "hipGLGetDevices"))]
 #[track_caller]
 pub fn current_devices() -> Result<Vec<Device>> {
@@ -98,6 +115,11 @@ pub fn current_devices() -> Result<Vec<Device>> {
 
 impl Context {
     /// Registers the buffer object `name`, to be mapped as elements of `T`. It is slow, so do it once.
+    ///
+    /// # Errors
+    ///
+    /// It fails with the driver's error unless an OpenGL context on an NVIDIA GPU is current, and has a
+    /// buffer object of that name.
     ///
     /// # Safety
     ///
@@ -120,6 +142,12 @@ impl Context {
 
     /// Registers the texture or renderbuffer `name`, whose format must match `T`: `GL_RGBA8` is
     /// `[u8; 4]`, and `GL_R32F` is `f32`. It is slow, so do it once.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`register_gl_buffer`](Self::register_gl_buffer) does, and if the object is not of
+    /// the kind `target` or has a format that CUDA cannot use. `T` is checked only when the image is
+    /// mapped.
     ///
     /// # Safety
     ///
@@ -145,8 +173,14 @@ impl Context {
 }
 
 impl<T: Pod> GlBuffer<T> {
-    /// Lends `f` the buffer's whole elements, for use on any stream. OpenGL gets it back, by way of
-    /// `stream`, however `f` ends. To map several objects, nest the calls.
+    /// Maps the object, and lends `f` its whole elements for use on any stream. However `f` ends, the
+    /// unmapping is then queued on `stream`, after every use. The host waits for neither step. To map
+    /// several objects, nest the calls.
+    ///
+    /// # Errors
+    ///
+    /// It returns `f`'s error, if there is one. It fails with `WrongContext` if the object was
+    /// registered in another context than the stream's, and with `Capture` during a capture.
     #[doc(alias("cuGraphicsMapResources", "cudaGraphicsMapResources", "hipGraphicsMapResources"))]
     #[doc(alias("cudaGraphicsResourceGetMappedPointer", "cudaGraphicsUnmapResources"))]
     #[doc(alias("cuGraphicsUnmapResources", "cuGraphicsResourceGetMappedPointer"))]
@@ -169,7 +203,11 @@ impl<T: Pod> GlBuffer<T> {
 }
 
 impl<T: Texel> GlImage<T> {
-    /// As [`GlBuffer::map`], for an image with all its levels. It fails if the format is not `T`.
+    /// Maps the image with all its levels, and lends it to `f` as [`GlBuffer::map`] does.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`GlBuffer::map`] does, and with `InvalidArgument` if the image's format is not `T`.
     #[doc(alias("cudaGraphicsSubResourceGetMappedArray", "hipGraphicsSubResourceGetMappedArray"))]
     #[doc(alias = "cudaGraphicsResourceGetMappedMipmappedArray")]
     #[doc(alias = "cuGraphicsSubResourceGetMappedArray")]
@@ -285,17 +323,21 @@ impl fmt::Debug for Registration {
 macro_rules! raw_handles {
     ($($ty:ident),*) => {$(
         impl<T> $ty<T> {
-            /// The context that it is registered in.
+            /// Returns the context that it is registered in.
             pub fn context(&self) -> &Context {
                 &self.0.ctx
             }
 
-            /// The handle, which is valid while this lives.
+            /// Returns the handle, which is valid while this lives.
             pub fn as_raw(&self) -> CUgraphicsResource {
                 self.0.raw
             }
 
             /// Waits for its work, and gives up ownership.
+            ///
+            /// # Errors
+            ///
+            /// It fails only as [any call can](crate::Error).
             #[track_caller]
             pub fn into_raw(self) -> Result<CUgraphicsResource> {
                 let raw = self.as_raw();

@@ -43,16 +43,23 @@ fn dense(shape: &[usize]) -> Result<(usize, Vec<i64>)> {
 }
 
 impl Stream {
-    /// Its number in `__dlpack__(stream=...)`. For the reverse, [`borrow_raw`](Self::borrow_raw)
-    /// takes such a number as a handle.
+    /// Returns the number that names this stream in Python's `__dlpack__(stream=...)`. To use another
+    /// library's stream, give its number to [`borrow_raw`](Self::borrow_raw) as the handle.
     pub fn dlpack_number(&self) -> usize {
         self.as_raw().addr()
     }
 
-    /// Gives `buffer` to a library that works on this stream, as a tensor laid out row by row.
+    /// Gives `buffer`, as a row-major tensor, to a library that works on this stream.
     ///
-    /// The stream first waits for the buffer's uses so far. The deleter frees the buffer after the
-    /// work that the stream has by then, so for a buffer from a pool the host waits neither time.
+    /// The stream first waits for the buffer's uses so far. The tensor's deleter frees the buffer after
+    /// the work that the stream has by then. For a buffer from a pool, the host waits neither time.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `InvalidArgument` if `shape` has more than 64 axes or not the buffer's number of
+    /// elements, with `WrongContext` unless the stream and the buffer are of the same primary context,
+    /// with `Inaccessible` if the buffer cannot be written, and with `Capture` during a capture. The
+    /// error gives the buffer back.
     #[track_caller]
     pub fn export_tensor<T: Element>(
         &self,
@@ -85,9 +92,14 @@ impl Stream {
         self.check_for_dlpack()?;
         let ((count, strides), len) = (dense(shape)?, buffer.len());
         if shape.len() > MOST_AXES {
-            return Err(Error::invalid(format!("a tensor can have at most {MOST_AXES} axes")));
+            return Err(Error::invalid(format!(
+                "the shape has {} axes, and a tensor can have at most {MOST_AXES}",
+                shape.len()
+            )));
         } else if count != len {
-            return Err(Error::invalid(format!("{shape:?} has {count} elements, not {len}")));
+            return Err(Error::invalid(format!(
+                "the shape {shape:?} has {count} elements, not {len} as the buffer has"
+            )));
         } else if buffer.context() != self.context() {
             return Err(Error::refused(
                 ErrorKind::WrongContext,
@@ -98,11 +110,17 @@ impl Stream {
         self.take_over_memory(buffer).map(|()| strides)
     }
 
-    /// Uses a tensor's memory as a buffer, whose uses follow what is now queued on this stream. The
-    /// tensor must hold `T`, on this device, row by row with no gaps.
+    /// Wraps a tensor's memory as a buffer, whose uses follow what is now queued on this stream. The
+    /// host does not wait.
     ///
-    /// Dropping the buffer waits for its last use, and then drops the [`Tensor`]. If the tensor
-    /// is read-only, work that would write the buffer is refused.
+    /// Dropping the buffer waits for its last use, and then drops the [`Tensor`]. If the tensor is
+    /// read-only, work that would write the buffer is refused.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `InvalidArgument` unless the tensor holds `T`, is on this stream's device, and is
+    /// aligned, row-major and contiguous. It fails with `WrongContext` outside a primary context, and
+    /// with `Capture` during a capture. The error gives the tensor back.
     ///
     /// # Safety
     ///
@@ -130,7 +148,9 @@ impl Stream {
         let ((len, dense), device) = (dense(shape)?, ctx.device().index());
         let strides = tensor.strides().unwrap_or(&dense);
         if tensor.device_index() != Some(device) {
-            return Err(Error::invalid(format!("the tensor is not in the memory of GPU {device}")));
+            return Err(Error::invalid(format!(
+                "the tensor is not in the memory of GPU {device}, which the stream is on; move it there first"
+            )));
         } else if !tensor.holds::<T>() {
             let (found, wanted) = (described.format, T::FORMAT);
             return Err(Error::invalid(format!("the tensor's elements are {found}, not {wanted}")));

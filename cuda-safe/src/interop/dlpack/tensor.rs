@@ -15,8 +15,17 @@ pub(super) const MOST_AXES: usize = 64;
 
 /// Owns a DLPack tensor, and calls its deleter when dropped.
 ///
-/// If it is dropped in a callback or a host function, another thread calls the deleter soon
-/// afterwards. A deleter that takes Python's GIL therefore never holds up a `synchronize`.
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// let stream = cuda_safe::Context::primary(0)?.new_stream()?;
+/// let tensor = stream.export_tensor(stream.zeros::<f32>(6)?, &[2, 3])?;
+/// assert_eq!(tensor.shape(), [2, 3]);
+/// assert!(tensor.holds::<f32>());
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
+///
+/// If it is dropped in a callback or a host function, another thread calls the deleter soon afterwards.
+/// A deleter that takes Python's GIL therefore never holds up a `synchronize`.
 #[doc(alias("DLManagedTensor", "DLManagedTensorVersioned"))]
 pub struct Tensor {
     raw: Owner,
@@ -72,8 +81,13 @@ impl Raw {
 }
 
 impl Tensor {
-    /// Takes a `DLManagedTensorVersioned`, as from a capsule named `dltensor_versioned`. After an
-    /// error, as for a version that is too new, its deleter has been called.
+    /// Takes ownership of a `DLManagedTensorVersioned`, as from a capsule named `dltensor_versioned`.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `InvalidArgument` if `raw` is null, its major version is not 1, or its shape is
+    /// missing, has a negative size or has more than 64 axes. Unless `raw` is null, its deleter is
+    /// called then.
     ///
     /// # Safety
     ///
@@ -85,12 +99,18 @@ impl Tensor {
         let (raw, [major, minor]) =
             (Owner(Raw::Versioned(pointer)), unsafe { (*pointer.as_ptr()).version });
         if major != MAJOR {
-            return Err(Error::invalid(format!("the tensor is of DLPack {major}.{minor}, not 1")));
+            return Err(Error::invalid(format!(
+                "the tensor is of DLPack {major}.{minor}; ask its producer for version 1"
+            )));
         }
         Self::read(raw)
     }
 
-    /// As [`from_raw`](Self::from_raw), for a `DLManagedTensor`, as from a capsule named `dltensor`.
+    /// Takes ownership of a `DLManagedTensor`, as from a capsule named `dltensor`.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`from_raw`](Self::from_raw) does, except that this form has no version to check.
     ///
     /// # Safety
     ///
@@ -109,11 +129,17 @@ impl Tensor {
             Ok(axes @ ..=MOST_AXES) if !shape.is_null() => unsafe {
                 slice::from_raw_parts(shape, axes)
             },
-            _ => return Err(Error::invalid(format!("the tensor has {axes} axes, or no shape"))),
+            _ => {
+                return Err(Error::invalid(format!(
+                    "the tensor has {axes} axes; it needs 0 to {MOST_AXES}, and a shape that is not null"
+                )));
+            }
         };
         match sizes.iter().map(|size| usize::try_from(*size)).collect() {
             Ok(shape) => Ok(Self { raw, shape }),
-            Err(_) => Err(Error::invalid(format!("the tensor's shape is {sizes:?}"))),
+            Err(_) => {
+                Err(Error::invalid(format!("the tensor's shape {sizes:?} has a negative size")))
+            }
         }
     }
 
@@ -139,23 +165,23 @@ impl Tensor {
         Box::into_raw(Box::new(Legacy { description, owner, deleter: Some(delete) })).cast()
     }
 
-    /// The size of each axis, outermost first.
+    /// Returns the size of each axis, outermost first.
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
 
-    /// The index of its GPU, unless its memory is of another kind.
+    /// Returns the index of its GPU, or `None` if it is not in CUDA device memory.
     pub fn device_index(&self) -> Option<usize> {
         let Description { device_kind, device, .. } = self.description();
         usize::try_from(device).ok().filter(|_| device_kind == CUDA)
     }
 
-    /// Whether its elements are of that type.
+    /// Returns whether its elements are of type `T`.
     pub fn holds<T: Element>(&self) -> bool {
         self.description().format == T::FORMAT
     }
 
-    /// Whether its producer forbids writing.
+    /// Returns whether its producer forbids writing.
     pub fn is_read_only(&self) -> bool {
         // SAFETY: the struct is valid until its deleter is called.
         matches!(self.raw.0, Raw::Versioned(raw) if unsafe { raw.as_ref() }.flags & READ_ONLY != 0)

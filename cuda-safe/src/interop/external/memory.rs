@@ -15,7 +15,8 @@ use crate::memory::{Allocation, Buffer, Kind, bytes_of};
 use crate::raw::{Handle, Mutex, Ownership, adopters, checked_lock, driver, rank};
 use crate::texture::{Array, RawArray, Shape, Texel};
 
-/// One allocation of another API. It lasts as long as any buffer or array that lies in it.
+/// One allocation of another API, such as Vulkan. It lasts as long as any buffer or array that lies in
+/// it. The [module's example](crate::external) shows it in use.
 #[doc(alias("cuDestroyExternalMemory", "cudaDestroyExternalMemory", "hipDestroyExternalMemory"))]
 pub struct ExternalMemory {
     shared: Arc<Import>,
@@ -33,6 +34,12 @@ struct Import {
 impl Context {
     /// Imports an allocation of `bytes` bytes. `dedicated` says whether it was made for one image
     /// or buffer alone, as with `VkMemoryDedicatedAllocateInfo`.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `Io` if the process is within 256 of its limit on file descriptors, and with the
+    /// driver's error if the driver refuses the descriptor or the size. The error gives the descriptor
+    /// back, still open.
     ///
     /// # Safety
     ///
@@ -64,10 +71,16 @@ impl Context {
 }
 
 impl ExternalMemory {
-    /// A buffer of the `len` elements that start `offset` bytes in. It fails if they do not fit, or
-    /// overlap another buffer's. The offset and the size must be aligned as the exporting API asks;
-    /// for other parts, take one buffer and slice it. Dropping it waits for its last use, and the
-    /// driver may wait for the rest of the device too.
+    /// Maps the `len` elements that start `offset` bytes in as a buffer.
+    ///
+    /// The offset and the size must be aligned as the exporting API asks; for other parts, map one
+    /// buffer and slice it. Dropping the buffer waits for its last use, and the driver may wait for the
+    /// rest of the device too.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `OutOfBounds` if the range is empty or does not fit, with `InUse` if it overlaps a
+    /// buffer that is still alive, and with `InvalidArgument` if it is misaligned.
     #[doc(alias("cuExternalMemoryGetMappedBuffer", "cudaExternalMemoryGetMappedBuffer"))]
     #[doc(alias = "hipExternalMemoryGetMappedBuffer")]
     #[track_caller]
@@ -77,7 +90,9 @@ impl ExternalMemory {
         if bytes == 0 || end > all {
             return Err(Error::refused(
                 ErrorKind::OutOfBounds,
-                format!("bytes {offset}..{end} are empty, or not within 0..{all}"),
+                format!(
+                    "the byte range {offset}..{end} is empty, or not within the imported 0..{all}"
+                ),
             ));
         }
         let mut taken = checked_lock(&self.taken)?;
@@ -89,7 +104,7 @@ impl ExternalMemory {
         {
             return Err(Error::refused(
                 ErrorKind::InUse,
-                "another buffer has some of those bytes; slice that one",
+                format!("another buffer has some of the bytes {offset}..{end}; slice that one"),
             ));
         }
         let held = (Arc::clone(&self.shared), Arc::new(offset..end));
@@ -114,7 +129,12 @@ impl ExternalMemory {
         })
     }
 
-    /// The image that starts `offset` bytes in.
+    /// Maps the image that starts `offset` bytes in as an array.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `InvalidArgument` if `shape` is not a valid one, and with `OutOfBounds` if the
+    /// image's first level cannot fit.
     ///
     /// # Safety
     ///
@@ -139,7 +159,9 @@ impl ExternalMemory {
         if offset.saturating_add(least) > all {
             return Err(Error::refused(
                 ErrorKind::OutOfBounds,
-                format!("{least} bytes at {offset} are not within 0..{all}"),
+                format!(
+                    "the image's {least} bytes at offset {offset} are not within the imported 0..{all}"
+                ),
             ));
         }
         let (ctx, held, mut raw) = (self.context(), Arc::clone(&self.shared), ptr::null_mut());
@@ -159,22 +181,26 @@ impl ExternalMemory {
         })
     }
 
-    /// Its size.
+    /// Returns its size in bytes.
     pub fn bytes(&self) -> usize {
         self.shared.bytes
     }
 
-    /// The context that it belongs to.
+    /// Returns the context that it belongs to.
     pub fn context(&self) -> &Context {
         &self.shared.ctx
     }
 
-    /// The handle, which is valid while this lives.
+    /// Returns the handle, which is valid while this lives.
     pub fn as_raw(&self) -> CUexternalMemory {
         self.shared.raw.0
     }
 
     /// Gives up ownership. Do not destroy the handle while a buffer or an array lies in it.
+    ///
+    /// # Errors
+    ///
+    /// It never fails. It returns a `Result` as the other types' `into_raw` does.
     pub fn into_raw(self) -> Result<CUexternalMemory> {
         self.shared.ownership.disown();
         Ok(self.as_raw())

@@ -16,11 +16,23 @@ use crate::track::{Access, Tracker};
 
 /// A semaphore that each signal sets and each wait clears. A reference to it is a [`Signal`].
 ///
+/// ```no_run
+/// # cuda_sim::install_if_no_gpu();
+/// # fn turn(stream: &cuda_safe::Stream, frame: &mut cuda_safe::Buffer<u32>,
+/// #     [drawn, filled]: [&cuda_safe::external::BinarySemaphore; 2]) -> cuda_safe::Result<()> {
+/// stream.acquire(&[&*frame], drawn)?;
+/// stream.fill(frame, 0)?;
+/// stream.release(&[&*frame], filled)
+/// # }
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
+///
 /// Dropping it waits until its queued signals and waits have run.
 #[derive(Debug)]
 pub struct BinarySemaphore(Semaphore);
 
-/// A semaphore that counts up. [A value of it](Self::at) is a [`Signal`].
+/// A semaphore that counts up. [A value of it](Self::at) is a [`Signal`], as the [module's
+/// example](crate::external) shows.
 ///
 /// Dropping it waits until its queued signals and waits have run.
 #[derive(Debug)]
@@ -44,6 +56,10 @@ struct Semaphore {
 impl Context {
     /// Imports a binary semaphore.
     ///
+    /// # Errors
+    ///
+    /// It fails as [`import_memory`](Self::import_memory) does, and gives the descriptor back.
+    ///
     /// # Safety
     ///
     /// The descriptor must be an opaque one, of a binary semaphore. Over all parties, signals and
@@ -66,8 +82,12 @@ impl Context {
 
     /// Imports a timeline semaphore.
     ///
-    /// A wait on it may be queued before its signal. Until that comes, the limits of
+    /// A wait on it may be queued before its signal. Until the signal comes, the limits of
     /// [`wait_value`](Stream::wait_value) hold.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`import_memory`](Self::import_memory) does, and gives the descriptor back.
     ///
     /// # Safety
     ///
@@ -125,7 +145,7 @@ impl Semaphore {
     }
 
     fn send(&self, stream: &Stream, value: u64) -> Result<()> {
-        stream.check_live("a hand-over")?;
+        stream.check_live("`acquire` and `release`")?;
         let mut params = CUDA_EXTERNAL_SEMAPHORE_SIGNAL_PARAMS::default();
         params.params.fence.value = value;
         // SAFETY: both handles are live, and the semaphore stays so until this has run.
@@ -135,7 +155,7 @@ impl Semaphore {
     }
 
     fn wait(&self, stream: &Stream, value: u64) -> Result<()> {
-        stream.check_live("a hand-over")?;
+        stream.check_live("`acquire` and `release`")?;
         let mut params = CUDA_EXTERNAL_SEMAPHORE_WAIT_PARAMS::default();
         params.params.fence.value = value;
         // SAFETY: as in `send`.
@@ -161,8 +181,9 @@ impl fmt::Debug for Semaphore {
 }
 
 impl TimelineSemaphore {
-    /// To [release](Stream::release) with it sets the semaphore to `value`, which must be above all
-    /// before. To [acquire](Stream::acquire) with it waits for at least that.
+    /// Returns `value` as a signal. [`release`](Stream::release) sets the semaphore to it, so it must
+    /// be above every earlier value. [`acquire`](Stream::acquire) waits until the semaphore has reached
+    /// it.
     pub fn at(&self, value: u64) -> TimelineValue<'_> {
         TimelineValue(&self.0, value)
     }
@@ -187,7 +208,7 @@ impl Sealed for TimelineValue<'_> {
         let (Self(semaphore, value), mut highest) = (*self, checked_lock(&self.0.highest)?);
         if value <= *highest {
             return Err(Error::invalid(format!(
-                "a timeline only rises, and {value} is not above {}",
+                "each signal must raise a timeline semaphore, and {value} is not above {}",
                 *highest
             )));
         }
@@ -202,17 +223,21 @@ impl Sealed for TimelineValue<'_> {
 macro_rules! raw_handles {
     ($($ty:ident),*) => {$(
         impl $ty {
-            /// The context that it belongs to.
+            /// Returns the context that it belongs to.
             pub fn context(&self) -> &Context {
                 &self.0.ctx
             }
 
-            /// The handle, which is valid while this lives.
+            /// Returns the handle, which is valid while this lives.
             pub fn as_raw(&self) -> CUexternalSemaphore {
                 self.0.raw.0
             }
 
             /// Waits for its signals and waits, and gives up ownership.
+            ///
+            /// # Errors
+            ///
+            /// It fails only as [any call can](crate::Error).
             #[track_caller]
             pub fn into_raw(self) -> Result<CUexternalSemaphore> {
                 let raw = self.as_raw();

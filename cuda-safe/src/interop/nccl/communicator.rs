@@ -20,16 +20,16 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::raw::{Ownership, adopters, check_may_call, checked_lock, is_forked_child, lock};
 use crate::stream::Stream;
 
-/// One rank among several. Its calls queue work that is ordered as any other is, and cannot be captured.
+/// One rank's end of an NCCL communicator. Its calls queue work that is ordered as any other is, and
+/// cannot be captured. The [module's example](crate::nccl) shows it in use.
 ///
 /// If an operation fails, or has not ended within the timeout of its stream reaching it, the
-/// communicator is aborted. Its work then ends with its output wrong. So from then until it is
-/// dropped, its calls fail with [`ErrorKind::Network`](crate::ErrorKind::Network), and so does
-/// every wait, download, future and host access in its context. After that the context is as good
-/// as ever.
+/// communicator is aborted. Its work then ends, and leaves wrong output. So from then until it is
+/// dropped, its calls fail with [`ErrorKind::Network`](crate::ErrorKind::Network), and so does every
+/// wait, download, future and host access in its context. After the drop the context works as before.
 ///
-/// Dropping it waits for its work, and so for whatever comes before that on its streams. NCCL may
-/// also wait for the other ranks to finish, for as long as the timeout.
+/// Dropping it waits for its work, and so for whatever comes before that on its streams. NCCL may also
+/// wait for the other ranks to finish, for as long as the timeout.
 #[doc(alias("ncclComm_t", "ncclCommDestroy", "ncclCommAbort"))]
 #[doc(alias("ncclCommFinalize", "ncclCommGetAsyncError"))]
 pub struct Communicator {
@@ -41,11 +41,17 @@ pub struct Communicator {
 }
 
 impl Context {
-    /// Joins the communicator `id` as `rank` of `ranks`, and waits up to `timeout` for the others.
-    /// That also limits each later operation.
+    /// Joins the communicator `id` as `rank` of `ranks`, and waits up to `timeout` for the others. The
+    /// timeout also limits each later operation.
     ///
-    /// Each rank needs a GPU, its primary context, and a thread or a process of its own. Ranks
-    /// that share a process need NCCL 2.23, or `NCCL_P2P_DIRECT_DISABLE=1`, and otherwise all fail.
+    /// Each rank needs a GPU, its primary context, and a thread or a process of its own.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `Network` if NCCL fails or a rank does not join in time, with `MissingLibrary` if
+    /// NCCL is not found, and with `WrongContext` outside a primary context. It fails with
+    /// `InvalidArgument` if `rank` is not below `ranks`, if `timeout` is zero, or if ranks share a
+    /// process with an NCCL older than 2.23 and without `NCCL_P2P_DIRECT_DISABLE=1`.
     ///
     /// # Safety
     ///
@@ -62,7 +68,9 @@ impl Context {
         timeout: Duration,
     ) -> Result<Communicator> {
         let Some(count) = i32::try_from(ranks).ok().filter(|_| rank < ranks) else {
-            return Err(Error::invalid(format!("there is no rank {rank} among {ranks}")));
+            return Err(Error::invalid(format!(
+                "there is no rank {rank} among {ranks}; ranks count from 0"
+            )));
         };
         check_settings(self, timeout)?;
         self.scope(|| {
@@ -103,9 +111,16 @@ impl Communicator {
     }
 
     /// Queues operations that make progress together, as sends and receives between the same ranks
-    /// must. If any is refused, none is queued.
+    /// must.
     ///
     /// The first use of a kind of operation or of a peer waits for the other ranks, to connect.
+    ///
+    /// # Errors
+    ///
+    /// It fails, and queues nothing, with `InvalidArgument` if an operation's lengths disagree or its
+    /// root or peer is not a rank, with `WrongContext` for a stream or memory of another context, and
+    /// with `Capture` during a capture. It fails with `Network` if NCCL fails or times out, now or
+    /// earlier.
     #[doc(alias("ncclGroupStart", "ncclGroupEnd"))]
     #[track_caller]
     pub fn group<'a>(
@@ -157,30 +172,34 @@ impl Communicator {
         link.check()
     }
 
-    /// Which of them this is, from 0.
+    /// Returns this rank's number, from 0.
     #[doc(alias = "ncclCommUserRank")]
     pub fn rank(&self) -> usize {
         self.rank
     }
 
-    /// How many there are.
+    /// Returns the number of ranks.
     #[doc(alias = "ncclCommCount")]
     pub fn rank_count(&self) -> usize {
         self.ranks
     }
 
-    /// The context that it belongs to.
+    /// Returns the context that it belongs to.
     pub fn context(&self) -> &Context {
         &self.ctx
     }
 
-    /// The handle, which is of the non-blocking kind. It is valid while this lives and has not
-    /// failed, so use it only while none of our operations is running.
+    /// Returns the handle, which is of NCCL's non-blocking kind. A failure aborts it, so use it only
+    /// while this lives, has not failed, and has no operation running.
     pub fn as_raw(&self) -> ncclComm_t {
         checked_lock(&self.watch.link).map_or(std::ptr::null_mut(), |link| link.raw.0)
     }
 
     /// Waits for its work, and gives up ownership.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `Network` if the communicator has failed.
     #[track_caller]
     pub fn into_raw(mut self) -> Result<ncclComm_t> {
         check_may_call()?;

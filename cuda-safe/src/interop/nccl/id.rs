@@ -10,7 +10,11 @@ use crate::device::Version;
 use crate::error::Result;
 use crate::interop::ipc::exactly;
 
-/// The library's version. It fails if there is no library.
+/// Loads NCCL, and returns its version.
+///
+/// # Errors
+///
+/// It fails with `MissingLibrary` if NCCL is not found.
 #[doc(alias = "ncclGetVersion")]
 #[track_caller]
 pub fn version() -> Result<Version> {
@@ -23,7 +27,17 @@ pub fn version() -> Result<Version> {
     Ok(Version::new(code / step, code % step / 100))
 }
 
-/// Where the ranks of one new communicator meet. One rank makes it, and sends its bytes to the rest.
+/// The address at which the ranks of one new communicator meet. One rank makes it, and sends its bytes
+/// to the rest.
+///
+/// ```no_run
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::nccl::Id;
+///
+/// let message = Id::new()?.to_bytes(); // On one rank.
+/// let id = Id::from_bytes(&message)?; // On every rank.
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[doc(alias = "ncclUniqueId")]
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Id([u8; Self::SIZE]);
@@ -33,6 +47,10 @@ impl Id {
     pub const SIZE: usize = NCCL_UNIQUE_ID_BYTES;
 
     /// Starts listening for the ranks, on the interface that `NCCL_SOCKET_IFNAME` or else NCCL chooses.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `MissingLibrary` if NCCL is not found, and with `Network` if NCCL cannot listen.
     #[doc(alias = "ncclGetUniqueId")]
     #[track_caller]
     pub fn new() -> Result<Self> {
@@ -42,12 +60,18 @@ impl Id {
         Ok(Self(bytemuck::cast(raw.internal)))
     }
 
-    /// Its bytes, which are of use only while the process that made it lives.
+    /// Returns the bytes to send to the other ranks. They are of use only while the process that made
+    /// them lives.
     pub fn to_bytes(self) -> [u8; Self::SIZE] {
         self.0
     }
 
-    /// The reverse of [`to_bytes`](Self::to_bytes). It checks only their number.
+    /// Rebuilds an id from the result of [`to_bytes`](Self::to_bytes).
+    ///
+    /// # Errors
+    ///
+    /// It fails with `InvalidArgument` unless there are [`SIZE`](Self::SIZE) bytes. Their contents are
+    /// not checked.
     #[track_caller]
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         exactly(bytes).map(Self)

@@ -66,7 +66,7 @@ impl Poison for Failed {
             }
             Failure::Unwatched(why) => Error::network(format!("NCCL's work was given up: {why}")),
         };
-        error.with_note("the communicator has failed; drop it, and what it was to write".into())
+        error.with_note("the communicator has failed; drop it, and discard its output".into())
     }
 }
 

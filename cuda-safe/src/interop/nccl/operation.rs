@@ -109,7 +109,7 @@ macro_rules! operations {
             = $verb:expr, [$from:ident, $to:ident];
     )*) => {
         impl<'a> Operation<'a> {$(
-            #[doc = concat!("See [`Communicator::", stringify!($name), "`].")]
+            #[doc = concat!("Describes a [`Communicator::", stringify!($name), "`], for a group.")]
             pub fn $name<T: Element>(
                 $($memory: &'a $($mutable)? impl $bound<Item = T>,)* $($arg: $ty),*
             ) -> Self {
@@ -133,35 +133,70 @@ macro_rules! operations {
 }
 
 operations! {
-    /// Combines every rank's `src`, element by element, into every rank's `dst`.
+    /// Queues combining every rank's `src`, element by element, into every rank's `dst`.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the two lengths differ, and otherwise as [`group`](Self::group) does.
     #[doc(alias = "ncclAllReduce")]
     all_reduce(src: Memory, dst: (mut) MemoryMut; how: Reduction) = Verb::AllReduce(how), [src, dst];
 
-    /// As [`all_reduce`](Self::all_reduce), from and into the same memory.
+    /// Queues an [`all_reduce`](Self::all_reduce) from and into the same memory.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`group`](Self::group) does.
     all_reduce_in_place(memory: (mut) MemoryMut; how: Reduction) = Verb::AllReduce(how), [memory, memory];
 
-    /// Combines every rank's `memory` into that of `root`. The others' is only read.
+    /// Queues combining every rank's `memory` into that of `root`. On the other ranks it is only read.
+    ///
+    /// # Errors
+    ///
+    /// It fails if `root` is not a rank, and otherwise as [`group`](Self::group) does.
     #[doc(alias = "ncclReduce")]
     reduce(memory: (mut) MemoryMut; how: Reduction, root: usize) = Verb::Reduce(how, root), [memory, memory];
 
-    /// Combines every rank's `src`, cuts that into equal parts, and puts part `r` in the `dst` of rank `r`.
+    /// Queues combining every rank's `src`, cutting the result into equal parts, and putting part `r`
+    /// in the `dst` of rank `r`.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless `src` has `dst`'s length times the number of ranks, and otherwise as
+    /// [`group`](Self::group) does.
     #[doc(alias = "ncclReduceScatter")]
     reduce_scatter(src: Memory, dst: (mut) MemoryMut; how: Reduction) = Verb::ReduceScatter(how), [src, dst];
 
-    /// Copies the `memory` of `root` into that of every other rank.
+    /// Queues copying the `memory` of `root` into that of every other rank.
+    ///
+    /// # Errors
+    ///
+    /// It fails if `root` is not a rank, and otherwise as [`group`](Self::group) does.
     #[doc(alias = "ncclBroadcast")]
     broadcast(memory: (mut) MemoryMut; root: usize) = Verb::Broadcast(root), [memory, memory];
 
-    /// Lays every rank's `src` end to end, in the order of the ranks, in every rank's `dst`.
+    /// Queues laying every rank's `src` end to end, in the order of the ranks, in every rank's `dst`.
+    ///
+    /// # Errors
+    ///
+    /// It fails unless `dst` has `src`'s length times the number of ranks, and otherwise as
+    /// [`group`](Self::group) does.
     #[doc(alias = "ncclAllGather")]
     all_gather(src: Memory, dst: (mut) MemoryMut;) = Verb::AllGather, [src, dst];
 
-    /// Sends `src` to `peer`. The stream may be held up until that receives it, so two ranks that
-    /// send to each other must each [group](Self::group) the send with the receive.
+    /// Queues sending `src` to `peer`. The stream may be held up until the peer receives it, so two
+    /// ranks that send to each other must each [group](Self::group) the send with the receive.
+    ///
+    /// # Errors
+    ///
+    /// It fails if `peer` is not a rank, and otherwise as [`group`](Self::group) does.
     #[doc(alias = "ncclSend")]
     send(src: Memory; peer: usize) = Verb::Send(peer), [src, src];
 
-    /// Receives what `peer` sends.
+    /// Queues receiving into `dst` what `peer` sends.
+    ///
+    /// # Errors
+    ///
+    /// It fails if `peer` is not a rank, and otherwise as [`group`](Self::group) does.
     #[doc(alias = "ncclRecv")]
     receive(dst: (mut) MemoryMut; peer: usize) = Verb::Receive(peer), [dst, dst];
 }
@@ -192,10 +227,13 @@ impl<'a> Operation<'a> {
             Verb::Receive(peer) => (peer, true, [1, 1]),
         };
         if other >= ranks {
-            return Err(Error::invalid(format!("there is no rank {other} among {ranks}")));
+            return Err(Error::invalid(format!(
+                "there is no rank {other} among {ranks}; ranks count from 0"
+            )));
         } else if src_len as u128 * dst_parts as u128 != dst_len as u128 * src_parts as u128 {
             return Err(Error::invalid(format!(
-                "{} among {ranks} ranks cannot take {src_len} elements into {dst_len}",
+                "{} among {ranks} ranks cannot take {src_len} elements into {dst_len}; \
+                 the lengths must be in the ratio {src_parts}:{dst_parts}",
                 self.function()
             )));
         }
