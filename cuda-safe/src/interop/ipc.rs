@@ -244,7 +244,9 @@ impl Context {
             let opened =
                 self.owning_until(move || unsafe { driver!(cuIpcCloseMemHandle(address)) });
             if bytes > extent(address)?.1 {
-                return Err(Error::invalid(format!("the handle claims more bytes, {bytes}, than its buffer has; it was not sent intact")));
+                return Err(Error::invalid(format!(
+                    "the handle claims more bytes, {bytes}, than its buffer has; it was not sent intact"
+                )));
             }
             let memory =
                 Allocation::foreign::<T>(self, address, bytes / size, Kind::Mapped, opened)?;

@@ -83,8 +83,11 @@ impl Drop for MappingGuard {
 }
 
 impl<T> HostBuffer<T> {
-    /// Borrows some elements, as OpenMP's array section does. It fails if the range is backwards or
-    /// out of bounds.
+    /// Borrows some elements, as OpenMP's array section does.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `OutOfBounds` if the range is backwards or past the end.
     #[track_caller]
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<HostView<'_, T>> {
         let range = checked_range(&range, self.elements.len())?;

@@ -126,7 +126,9 @@ impl<'a> Host<'a> {
             ));
         }
         if write && !self.writable {
-            return Err(Error::invalid("this would write host data that was not lent with `&mut`"));
+            return Err(Error::invalid(
+                "this call writes the host's data, so the data must be lent with `&mut`",
+            ));
         }
         self.expected.map_or(Ok(()), |arrivals| arrivals.settle(&self.range()))?;
         Ok(Self { expected: None, ..self })

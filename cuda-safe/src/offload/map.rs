@@ -3,6 +3,20 @@
 use crate::error::{Error, Result};
 
 /// What a mapping does, as the type and modifiers of OpenMP's `map` clause say it.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::offload::{HostBuffer, Map, Offload};
+///
+/// let offload = Offload::new(&cuda_safe::Context::primary(0)?.new_stream()?);
+/// let x = HostBuffer::from(vec![1_u32, 2]);
+/// assert!(offload.enter(Map::TO.present(), &x).is_err());
+/// offload.enter(Map::TO, &x)?;
+/// offload.enter(Map::TO.always(), &x)?; // It is present, and is copied again.
+/// offload.exit(Map::DELETE, &x)?;
+/// assert!(!offload.is_present(&x));
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Map {
     kind: Kind,
@@ -38,13 +52,14 @@ impl Map {
         Self { kind, always: false, present: false }
     }
 
-    /// Copies even if the data is present already, or stays so.
+    /// Makes the mapping copy even if the data is already present at an enter, or stays present after
+    /// an exit.
     #[must_use]
     pub const fn always(self) -> Self {
         Self { always: true, ..self }
     }
 
-    /// Fails if the data is absent.
+    /// Makes it an error if the data is absent.
     #[must_use]
     pub const fn present(self) -> Self {
         Self { present: true, ..self }

@@ -30,8 +30,24 @@ pub(super) enum Target {
     Lent(Section),
 }
 
-/// Host data that a [region](super::Region) has mapped. It holds the borrow, so all goes through it:
-/// kernel arguments, updates, the host's access, and mapping the data again in a nested region.
+/// Host data that a [region](super::Region) has mapped. The handle holds the borrow, so every use goes
+/// through it: kernel arguments, updates, host access, and mapping the data again in a nested region.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::offload::{Map, Offload};
+///
+/// let offload = Offload::new(&cuda_safe::Context::primary(0)?.new_stream()?);
+/// let mut x = vec![0.0_f32; 2];
+/// offload.region(|r| {
+///     let mut x = r.tofrom(&mut x)?;
+///     cuda_kernels::fill(r.stream(), &mut x.device_mut()?, 5.0)?;
+///     x.update(Map::FROM)?;
+///     assert_eq!(x.host()?[0], 5.0);
+///     Ok(())
+/// })?;
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 pub struct Mapped<'a, T> {
     region: &'a RegionState,
     host: Host<'a>,
@@ -63,24 +79,31 @@ impl<'a, T: Pod> Mapped<'a, T> {
         }
     }
 
-    /// The number of elements.
+    /// Returns the number of elements.
     pub fn len(&self) -> usize {
         self.host.len
     }
 
-    /// Whether there are no elements.
+    /// Returns whether there are no elements.
     pub fn is_empty(&self) -> bool {
         self.host.len == 0
     }
 
-    /// A handle to some elements, which cannot change the host's data. It fails if the range is
-    /// backwards or out of bounds.
+    /// Returns a handle to some elements, which cannot change the host's data.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `OutOfBounds` if the range is backwards or past the end.
     #[track_caller]
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Mapped<'_, T>> {
         self.part(&range, false)
     }
 
-    /// As [`slice`](Self::slice), but the result can do all that this handle can.
+    /// Returns a handle to some elements, which can do all that this handle can.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `OutOfBounds` if the range is backwards or past the end.
     #[track_caller]
     pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<Mapped<'_, T>> {
         self.part(&range, self.host.writable)
@@ -102,18 +125,25 @@ impl<'a, T: Pod> Mapped<'a, T> {
         ))
     }
 
-    /// The device's side, for a kernel or a copy to read. It fails if another handle has a mutable
-    /// view of the same bytes.
+    /// Returns the device's copy, for a kernel or a copy to read. It does not wait.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `InUse` if another handle has a mutable view of the same bytes, and with
+    /// `InvalidArgument` if the entry was made for another type and is not aligned for `T`.
     #[track_caller]
     pub fn device(&self) -> Result<OnDevice<'_, T>> {
         let (region, section) = self.device_side();
         OnDevice::new(region, self.host.len, section, false)
     }
 
-    /// The device's side, for a kernel or a copy to write.
+    /// Returns the device's copy, for a kernel or a copy to write. It does not wait.
     ///
-    /// It fails if another handle has a mutable view of the same entry, or any view of the same bytes.
-    /// Data that is used [where it is](super::Offload::unified) must have been lent with `&mut`.
+    /// # Errors
+    ///
+    /// It fails with `InUse` if another handle has a mutable view of the same entry, or any view of the
+    /// same bytes. It fails with `InvalidArgument` if the copy is not aligned for `T`, or if data that
+    /// is used [in place](super::Offload::unified) was not lent with `&mut`.
     #[track_caller]
     pub fn device_mut(&mut self) -> Result<OnDeviceMut<'_, T>> {
         let (region, section) = self.device_side();
@@ -125,7 +155,12 @@ impl<'a, T: Pod> Mapped<'a, T> {
         OnDevice::new(region, self.host.len, section, true).map(OnDeviceMut)
     }
 
-    /// The host's side. It waits for whatever is on its way there, and copies nothing by itself.
+    /// Waits for any queued work that writes the host's data, and lends that data to read. It copies
+    /// nothing: [`update`](Self::update) fetches the device's values.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `InvalidArgument` for managed memory, if a device lacks concurrent managed access.
     #[track_caller]
     pub fn host(&self) -> Result<ReadGuard<'_, T>> {
         // SAFETY: the bytes are borrowed and ready, and the guard's borrow bars new writes.
@@ -137,7 +172,12 @@ impl<'a, T: Pod> Mapped<'a, T> {
         })
     }
 
-    /// As [`host`](Self::host), to change. The data must have been lent with `&mut`.
+    /// Waits for any queued work that uses the host's data, and lends that data to change.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`host`](Self::host) does, and with `InvalidArgument` unless the data was lent with
+    /// `&mut`.
     #[track_caller]
     pub fn host_mut(&mut self) -> Result<WriteGuard<'_, T>> {
         // SAFETY: the bytes are borrowed exclusively and ready, and so is the handle.
@@ -164,6 +204,11 @@ impl<'a, T: Pod> Mapped<'a, T> {
 
     /// Copies the data [to](Map::TO) or [from](Map::FROM) the device, and waits for the region's
     /// transfers. For a part of it, [slice](Self::slice_mut) the handle.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `InvalidArgument` for any other map type, and for `FROM` unless the data was lent
+    /// with `&mut`.
     #[track_caller]
     pub fn update(&mut self, map: Map) -> Result<()> {
         let RegionState { offload, arrivals, .. } = self.region;
@@ -172,10 +217,16 @@ impl<'a, T: Pod> Mapped<'a, T> {
             .scope(|| self.queue(&offload.stream, map, true).and_then(|()| arrivals.finish()))
     }
 
-    /// As [`update`](Self::update), but it only queues the copy, on `stream`. Using the host's side
-    /// waits for it, and so does the end of the region.
+    /// Queues the copy of an [`update`](Self::update) on `stream`. Host access waits for it, and so
+    /// does the end of the region.
     ///
-    /// An upload of plain memory has finished with that on return, as any [copy](Stream::copy) has.
+    /// An upload has finished reading pageable memory when this returns, as any [copy](Stream::copy)
+    /// has.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`update`](Self::update) does, with `WrongContext` for a stream of another context,
+    /// and with `Capture` for one that is capturing.
     #[track_caller]
     pub fn update_async(&mut self, stream: &Stream, map: Map) -> Result<()> {
         self.region.offload.context().scope(|| self.queue(stream, map, false))
@@ -203,6 +254,11 @@ impl<'a, T: Pod> Mapped<'a, T> {
     ///
     /// A launch that goes through the variable must name the data, with
     /// [`Launch::reads`](crate::Launch::reads) or [`writes`](crate::Launch::writes).
+    ///
+    /// # Errors
+    ///
+    /// It fails with `InvalidArgument` if the variable is an array or the device's copy is not aligned
+    /// for `T`, and with `WrongContext` if the variable belongs to another context.
     #[track_caller]
     pub fn link(&self, variable: &Variable<DevicePtr<T>>) -> Result<()> {
         let (RegionState { offload, links, .. }, variable) =
@@ -210,7 +266,10 @@ impl<'a, T: Pod> Mapped<'a, T> {
         let stream = &offload.stream;
         offload.context().scope(|| {
             if variable.len() != 1 {
-                return Err(Error::invalid("a link variable is one pointer, and not an array"));
+                return Err(Error::invalid(format!(
+                    "a link variable must be one pointer, and this is an array of {}",
+                    variable.len()
+                )));
             }
             let (address, before) = (self.device_side().0.address(), stream.zeros::<u64>(1)?);
             check_alignment::<T>(address, self.host.bytes)?;

@@ -27,6 +27,18 @@ type Link = (Variable<u64>, Buffer<u64>);
 
 /// Maps data until its closure ends. It comes from [`Offload::region`].
 ///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// let offload = cuda_safe::offload::Offload::new(&cuda_safe::Context::primary(0)?.new_stream()?);
+/// let (x, mut total) = ([1.0_f32, 2.0], [0.0_f64]);
+/// offload.region(|r| {
+///     let (x, mut total) = (r.to(&x)?, r.from(&mut total)?);
+///     cuda_kernels::sum(r.stream(), &x.device()?, &mut total.device_mut()?)
+/// })?;
+/// assert_eq!(total, [3.0]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
+///
 /// As with [`std::thread::scope`], what it maps must outlive the closure, and stays borrowed to the
 /// end. That end does not rest on a destructor, so forgetting a handle changes nothing.
 pub struct Region<'scope, 'env: 'scope> {
@@ -50,6 +62,11 @@ impl Offload {
     ///
     /// If `f` fails or panics, the region still waits and ends its mappings, but copies nothing more
     /// back: the host keeps what it had.
+    ///
+    /// # Errors
+    ///
+    /// It returns `f`'s error, or else the first failure of the copies and the wait at the end. During
+    /// a capture it fails with `Capture`, and does not run `f`.
     #[track_caller]
     pub fn region<'env, R>(
         &self,
@@ -78,18 +95,26 @@ impl Offload {
 }
 
 impl<'scope> Region<'scope, '_> {
-    /// The stream for its kernels.
+    /// Returns the stream to launch the region's kernels on.
     pub fn stream(&self) -> &Stream {
         &self.shared.offload.stream
     }
 
     /// Maps `data` with [`Map::TO`].
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`map`](Self::map) does.
     #[track_caller]
     pub fn to<D: Mappable<'scope>>(&'scope self, data: D) -> Result<Mapped<'scope, D::Item>> {
         self.map(Map::TO, data)
     }
 
     /// Maps `data` with [`Map::FROM`].
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`map`](Self::map) does.
     #[track_caller]
     pub fn from<D: ?Sized, T: Pod>(&'scope self, data: &'scope mut D) -> Result<Mapped<'scope, T>>
     where
@@ -99,6 +124,10 @@ impl<'scope> Region<'scope, '_> {
     }
 
     /// Maps `data` with [`Map::TOFROM`].
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`map`](Self::map) does.
     #[track_caller]
     pub fn tofrom<D: ?Sized, T: Pod>(&'scope self, data: &'scope mut D) -> Result<Mapped<'scope, T>>
     where
@@ -108,6 +137,10 @@ impl<'scope> Region<'scope, '_> {
     }
 
     /// Maps `data` with [`Map::ALLOC`].
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`map`](Self::map) does.
     #[track_caller]
     pub fn alloc<D: Mappable<'scope>>(&'scope self, data: D) -> Result<Mapped<'scope, D::Item>> {
         self.map(Map::ALLOC, data)
@@ -115,6 +148,12 @@ impl<'scope> Region<'scope, '_> {
 
     /// Maps `data` until the region ends, and queues any copy in. Data that is present is not
     /// copied, either way, unless the map says [`always`](Map::always).
+    ///
+    /// # Errors
+    ///
+    /// It fails with `InvalidArgument` for `RELEASE` and `DELETE`, and for `FROM` and `TOFROM` unless
+    /// `data` is a `&mut`. It fails with `OutOfMemory` if the device has no room, and as [every
+    /// transfer](Offload) can.
     #[track_caller]
     pub fn map<D: Mappable<'scope>>(
         &'scope self,
@@ -146,8 +185,12 @@ impl<'scope> Region<'scope, '_> {
         Ok((host, target))
     }
 
-    /// As [`Offload::enter`], but it only queues the copy, on `stream`. The region waits for it, and
-    /// the mapping outlasts the region.
+    /// Maps `data` as [`Offload::enter`] does, but only queues the copy, on `stream`. The region waits
+    /// for the copy, and the mapping outlasts the region.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`Offload::enter`] does.
     #[track_caller]
     pub fn enter_async(
         &self,
@@ -160,8 +203,12 @@ impl<'scope> Region<'scope, '_> {
         Ok(())
     }
 
-    /// As [`Offload::exit`], but it only queues the copy, on `stream`. The data is on the host when
-    /// the region ends.
+    /// Ends a mapping as [`Offload::exit`] does, but only queues the copy, on `stream`. The data is on
+    /// the host when the region ends.
+    ///
+    /// # Errors
+    ///
+    /// It fails as [`Offload::exit`] does.
     #[track_caller]
     pub fn exit_async(&self, stream: &Stream, map: Map, data: impl Mappable<'scope>) -> Result<()> {
         let (RegionState { offload, arrivals, .. }, host) = (&self.shared, data.into_host());

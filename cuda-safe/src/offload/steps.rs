@@ -35,13 +35,17 @@ impl Via<'_> {
 
 fn refused(refusal: Refusal, Range { start, end }: Range<usize>) -> Error {
     let why = match refusal {
-        Refusal::Absent => "are not present on the device".into(),
+        Refusal::Absent => "are not present on the device; map them first".into(),
         Refusal::NotAssociated => "are not exactly those of an associated buffer".into(),
         Refusal::Overlap(entry) => {
-            format!("overlap the {} that are mapped at {:#x}", entry.len(), entry.start)
+            format!(
+                "overlap the {} that are mapped at {:#x}; exit that mapping first",
+                entry.len(),
+                entry.start
+            )
         }
     };
-    Error::invalid(format!("the {} bytes at {start:#x} {why}", end - start))
+    Error::invalid(format!("the {} host bytes at {start:#x} {why}", end - start))
 }
 
 impl Offload {

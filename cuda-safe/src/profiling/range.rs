@@ -7,6 +7,17 @@ use crate::raw::{Mutex, checked_lock, driver, rank};
 
 /// While one of these lives, an attached profiler records its context.
 ///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// let ctx = cuda_safe::Context::primary(0)?;
+/// let stream = ctx.new_stream()?;
+/// let range = ctx.profiler_range()?;
+/// stream.upload(&[1, 2, 3])?;
+/// stream.synchronize()?;
+/// drop(range);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
+///
 /// Ranges may nest and overlap; recording stops when the last is dropped.
 #[doc(alias("cuProfilerStop", "cudaProfilerStop", "hipProfilerStop"))]
 #[derive(Debug)]
@@ -20,6 +31,10 @@ struct OpenRanges(Mutex<rank::ContextResource, usize>);
 impl Context {
     /// Starts a range for `nsys --capture-range=cudaProfilerApi` or `ncu --profile-from-start no`.
     /// With no profiler attached it does nothing.
+    ///
+    /// # Errors
+    ///
+    /// It fails only as [any call can](crate::Error).
     #[doc(alias("cuProfilerStart", "cudaProfilerStart", "hipProfilerStart"))]
     #[track_caller]
     pub fn profiler_range(&self) -> Result<ProfilerRange> {

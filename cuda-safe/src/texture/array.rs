@@ -23,9 +23,20 @@ use crate::track::{Access, Capture, Tracked, share};
 /// Device memory in a layout of the GPU's own, which kernels reach through a
 /// [`Texture`](super::Texture) or a [`Surface`](super::Surface).
 ///
-/// [`Stream::copy`], [`download`](Stream::download) and [`copy_window`](Stream::copy_window) treat
-/// it as its elements in order, row by row. For a mipmapped array those are the first level's.
-/// Dropping the last handle to it waits for its last use, and may wait for the device.
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::texture::Shape;
+///
+/// let stream = cuda_safe::Context::primary(0)?.new_stream()?;
+/// let mut array = stream.new_array::<f32>(Shape::new([2, 2]))?;
+/// stream.copy(&[1.0_f32, 2.0, 3.0, 4.0], &mut array)?;
+/// assert_eq!(stream.download(&array)?, [1.0, 2.0, 3.0, 4.0]);
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
+///
+/// [`Stream::copy`], [`download`](Stream::download) and [`copy_window`](Stream::copy_window) treat it
+/// as its elements in order, row by row. For a mipmapped array those are the first level's. Dropping
+/// the last handle to it waits for its last use, and may wait for the device.
 #[doc(alias("cuArrayDestroy", "cudaFreeArray", "hipFreeArray", "cudaFreeMipmappedArray"))]
 #[doc(alias = "cuMipmappedArrayDestroy")]
 pub struct Array<T> {
@@ -37,6 +48,12 @@ pub struct Array<T> {
 
 impl Stream {
     /// Allocates an array, and queues clearing it.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `InvalidArgument` if the shape is empty, is over the device's limits, has layers
+    /// and three dimensions, or has more levels than its size allows. It fails with `OutOfMemory` if
+    /// the device has no room.
     #[doc(alias(
         "cuArray3DCreate",
         "cuMipmappedArrayCreate",
@@ -125,15 +142,20 @@ impl<T: Texel> Array<T> {
         Self { storage: share(storage), level: None, element: PhantomData }
     }
 
-    /// Waits for all work on it, and gives up ownership. It fails for a level, for an array that
-    /// was imported or borrowed, and while a level, a texture, a surface or a graph uses it.
+    /// Waits for all work on the array, and gives up ownership.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `InUse` for a level, for an array that was imported or borrowed, and while a
+    /// level, a texture, a surface or a graph uses the array.
     #[track_caller]
     pub fn into_raw(self) -> Result<RawArray> {
         let alone = Arc::into_inner(self.storage).filter(|_| self.level.is_none());
         let Some(alone) = alone.filter(|alone| alone.ownership.is_owned()) else {
             return Err(Error::refused(
                 ErrorKind::InUse,
-                "something else owns the array, or still uses it",
+                "the array is imported, borrowed or a level, or a level, texture, surface or graph \
+                 still uses it",
             ));
         };
         let raw = alone.raw;
@@ -161,24 +183,29 @@ impl<T: Texel> Array<T> {
 }
 
 impl<T> Array<T> {
-    /// Its kind and size.
+    /// Returns its kind and size.
     #[doc(alias("cuArray3DGetDescriptor", "cudaArrayGetInfo", "hipArrayGetInfo"))]
     pub fn shape(&self) -> Shape {
         self.level.map_or(self.storage.shape, |level| self.storage.shape.of_level(level))
     }
 
-    /// All of its [extent](Shape::extent), to take a [part](Window::part) of for a copy.
+    /// Returns a window on its whole [extent](Shape::extent), to take a [part](Window::part) of for a
+    /// copy.
     pub fn window(&self) -> Window {
         Window::dense(self.shape().extent())
     }
 
-    /// How many mipmap levels it has, which is 1 if it is not mipmapped.
+    /// Returns the number of mipmap levels, which is 1 if it is not mipmapped.
     pub fn level_count(&self) -> usize {
         self.levels().len()
     }
 
-    /// A handle to one level, which shares its memory and keeps that alive. Levels can be written
-    /// on different streams at once.
+    /// Returns a handle to one mipmap level, which shares the array's memory and keeps it alive. Levels
+    /// can be written on different streams at once.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `InvalidArgument` unless `level` is below [`level_count`](Self::level_count).
     #[doc(alias(
         "cuMipmappedArrayGetLevel",
         "cudaGetMipmappedArrayLevel",
@@ -195,12 +222,12 @@ impl<T> Array<T> {
         Ok(Self { storage: Arc::clone(&self.storage), level: Some(index), element: PhantomData })
     }
 
-    /// The context that it belongs to.
+    /// Returns the context that it belongs to.
     pub fn context(&self) -> &Context {
         &self.storage.ctx
     }
 
-    /// The handle, which is valid while this lives.
+    /// Returns the handle, which is valid while this lives.
     pub fn as_raw(&self) -> RawArray {
         self.level.map_or(self.storage.raw, |_| RawArray::Plain(self.first_level().as_raw()))
     }

@@ -21,11 +21,34 @@ use crate::track::{Access, KeepAlive, Tracked};
 
 /// A way for kernels to read an array, or ordinary device memory, with filtering and bounds.
 ///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::texture::{Sampling, Texture};
+///
+/// let stream = cuda_safe::Context::primary(0)?.new_stream()?;
+/// let (mut image, window) = stream.pitched::<f32>([4, 4])?;
+/// let texture = Texture::pitched(&image, window, Sampling::new())?;
+/// // The buffer is not borrowed. A later launch that takes `&texture` sees these values.
+/// stream.fill(&mut image, 1.0)?;
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
+///
 /// It keeps that memory alive. Dropping it waits for the work on that memory.
 #[doc(alias("cuTexObjectDestroy", "cudaDestroyTextureObject", "hipDestroyTextureObject"))]
 pub struct Texture(ObjectHandle);
 
 /// A way for kernels to read and write the elements of an array. Each use counts as a write.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::texture::{Shape, Surface};
+///
+/// let stream = cuda_safe::Context::primary(0)?.new_stream()?;
+/// let mut image = stream.new_array::<f32>(Shape::new([4, 4]))?;
+/// // A kernel's `cudaSurfaceObject_t` parameter takes `&mut surface`.
+/// let mut surface = Surface::new(&mut image)?;
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 ///
 /// It keeps the array alive. Dropping it waits for the work on the array.
 #[doc(alias("cuSurfObjectDestroy", "cudaDestroySurfaceObject", "hipDestroySurfaceObject"))]
@@ -64,7 +87,7 @@ impl Drop for Object {
 #[track_caller]
 fn home_of<'a>(bytes: Option<Access<'a>>) -> Result<(Access<'a>, &'a Context)> {
     match bytes {
-        None => Err(Error::invalid("the memory is empty")),
+        None => Err(Error::invalid("a texture or a surface cannot be over empty memory")),
         Some(bytes @ Access { home: Some(ctx), .. }) if !bytes.tracker.owner().is_borrowed() => {
             Ok((bytes, ctx))
         }
@@ -110,12 +133,19 @@ fn check_multiple(
         return Ok(());
     }
     Err(Error::invalid(format!(
-        "a texture's {what} must be a multiple of {step} bytes, not {bytes}"
+        "a texture's {what} must be a multiple of {step} bytes, not {bytes}; \
+         memory from `Stream::pitched` is aligned"
     )))
 }
 
 impl Texture {
-    /// A texture over an array, or over one [level](Array::level) of one.
+    /// Creates a texture over an array, or over one [level](Array::level) of one.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `InvalidArgument` if `sampling` has a setting that this texture cannot honour, or
+    /// the array is OpenGL's cubemap. It fails with `Inaccessible` if the array's OpenGL mapping has
+    /// ended.
     #[doc(alias("cuTexObjectCreate", "cudaCreateTextureObject", "hipCreateTextureObject"))]
     #[track_caller]
     pub fn new<T: Texel>(array: &Array<T>, sampling: Sampling) -> Result<Self> {
@@ -128,9 +158,14 @@ impl Texture {
         Self::create(array, &over_array(raw), &described)
     }
 
-    /// A texture over device memory, for `tex1Dfetch`. An index outside it reads as 0.
+    /// Creates a texture over device memory, for `tex1Dfetch`. An index outside it reads as 0.
     ///
-    /// The memory must start as a new buffer does, at a multiple of 512 bytes on today's GPUs.
+    /// # Errors
+    ///
+    /// It fails with `InvalidArgument` if the memory is empty, pinned or managed, or does not start at
+    /// the device's texture alignment, which is 512 bytes on today's GPUs; a new buffer does. It also
+    /// fails if `sampling` sets anything but `normalized_values` and `srgb`, or those do not suit the
+    /// elements.
     #[track_caller]
     pub fn linear<M: Memory<Item: Texel>>(memory: &M, sampling: Sampling) -> Result<Self> {
         let (region, format) = (memory.view().region, Format::of::<M::Item>());
@@ -144,8 +179,14 @@ impl Texture {
         Self::create(memory, &resource, &sampling.describe(format, Source::Linear)?)
     }
 
-    /// A texture over a rectangle of device memory, for `tex2D`. Its start and its pitch must be
-    /// aligned, as those from [`Stream::pitched`](crate::Stream::pitched) are.
+    /// Creates a texture over a rectangle of device memory, for `tex2D`.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `OutOfBounds` if the window does not lie within the memory. It fails with
+    /// `InvalidArgument` if the window has several planes, the memory is empty, pinned or managed,
+    /// `sampling` cannot be honoured, or the start or the pitch is not aligned as those from
+    /// [`Stream::pitched`](crate::Stream::pitched) are.
     #[track_caller]
     pub fn pitched<M: Memory<Item: Texel>>(
         memory: &M,
@@ -153,7 +194,10 @@ impl Texture {
         sampling: Sampling,
     ) -> Result<Self> {
         let [width, height, 0 | 1] = window.extent() else {
-            return Err(Error::invalid("a pitched texture has only one plane"));
+            return Err(Error::invalid(format!(
+                "a pitched texture has only one plane, and the window's extent is {:?}",
+                window.extent()
+            )));
         };
         let (view, format) = (memory.view().slice(window.span())?, Format::of::<M::Item>());
         let (region, pitch) =
@@ -187,10 +231,13 @@ impl Texture {
 }
 
 impl Surface {
-    /// A surface over an array, or over the first level of a mipmapped one.
+    /// Creates a surface over an array, or over the first level of a mipmapped one.
     ///
-    /// It fails if the array is over the device's limits for surfaces. Those are lower than for
-    /// textures only for a line, at 32,768 elements.
+    /// # Errors
+    ///
+    /// It fails with `InvalidArgument` if the array is OpenGL's cubemap, was made elsewhere without
+    /// surface access, or is over the device's limits for surfaces. Those are lower than for textures
+    /// only in one dimension, at 32,768 elements.
     #[doc(alias("cuSurfObjectCreate", "cudaCreateSurfaceObject", "hipCreateSurfaceObject"))]
     #[track_caller]
     pub fn new<T: Texel>(array: &mut Array<T>) -> Result<Self> {
@@ -229,7 +276,7 @@ macro_rules! objects {
                 Self(raw)
             }
 
-            /// The handle, for the driver and the runtime alike.
+            /// Returns the handle, for the driver and the runtime alike.
             pub const fn as_raw(self) -> $raw {
                 self.0
             }
@@ -243,23 +290,27 @@ macro_rules! objects {
         unsafe impl Param for $bare {}
 
         impl $ty {
-            /// The value that a kernel gets.
+            /// Returns the value that a kernel gets, to store in a struct or a buffer.
             pub fn object(&self) -> $bare {
                 $bare(self.as_raw())
             }
 
-            /// The context that it belongs to.
+            /// Returns the context that it belongs to.
             pub fn context(&self) -> &Context {
                 &self.0.0.ctx
             }
 
-            /// The handle, which is valid while this lives.
+            /// Returns the handle, which is valid while this lives.
             pub fn as_raw(&self) -> $raw {
                 self.0.0.raw
             }
 
-            /// Waits, and gives up ownership. The handle does not keep its memory alive. It fails
-            /// while a graph uses it.
+            /// Waits for the work on its memory, and gives up ownership. The handle does not keep that
+            /// memory alive.
+            ///
+            /// # Errors
+            ///
+            /// It fails with `InUse` while a graph uses it. The graph then destroys it.
             #[track_caller]
             pub fn into_raw(self) -> Result<$raw> {
                 drop(self.0.1);

@@ -33,7 +33,20 @@ pub enum Address {
     Mirror,
 }
 
-/// The settings of a [`Texture`](super::Texture). One that the texture cannot honour is refused.
+/// The settings of a [`Texture`](super::Texture). Creating a texture fails if it cannot honour one of
+/// them.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::texture::{Address, Filter, Sampling, Shape, Texture};
+///
+/// let stream = cuda_safe::Context::primary(0)?.new_stream()?;
+/// let image = stream.new_array::<f32>(Shape::new([4, 4]))?;
+/// let tiled = Sampling::new().filter(Filter::Linear).address(Address::Wrap);
+/// assert!(Texture::new(&image, tiled).is_err());
+/// let texture = Texture::new(&image, tiled.normalized_coordinates(true))?;
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Sampling {
@@ -59,7 +72,8 @@ pub(super) enum Source {
 }
 
 impl Sampling {
-    /// The nearest element as it is stored, by coordinates that count elements and are clamped.
+    /// Returns the defaults: the nearest element is read as it is stored, and coordinates count
+    /// elements and are clamped.
     pub fn new() -> Self {
         Self {
             filter: Filter::Point,
@@ -76,63 +90,64 @@ impl Sampling {
         }
     }
 
-    /// What lies between elements. An element's centre is at its index plus 0.5.
+    /// Sets the filter between elements. An element's centre is at its index plus 0.5.
     pub fn filter(self, filter: Filter) -> Self {
         Self { filter, ..self }
     }
 
-    /// What lies outside, on every axis.
+    /// Sets the address mode, which says what lies outside the texture, on every axis.
     pub fn address(self, address: Address) -> Self {
         self.address_by_axis([address; 3])
     }
 
-    /// What lies outside, for x, y and z.
+    /// Sets the address modes of x, y and z.
     pub fn address_by_axis(self, address: [Address; 3]) -> Self {
         Self { address, ..self }
     }
 
-    /// The value of each channel for [`Address::Border`], at first 0.
+    /// Sets the value of each channel for [`Address::Border`]. The default is 0.
     pub fn border(self, border: [f32; 4]) -> Self {
         Self { border, ..self }
     }
 
-    /// Whether coordinates run from 0 to 1. A texture over mipmaps needs that.
+    /// Sets whether coordinates run from 0 to 1. A texture over mipmaps needs that.
     pub fn normalized_coordinates(self, normalized_coordinates: bool) -> Self {
         Self { normalized_coordinates, ..self }
     }
 
-    /// Whether integers of 8 or 16 bits are read as `float`, from 0 to 1 or from −1 to 1.
+    /// Sets whether integers of 8 or 16 bits are read as `float`, from 0 to 1 or from −1 to 1.
     #[doc(alias = "cudaReadModeNormalizedFloat")]
     pub fn normalized_values(self, normalized_values: bool) -> Self {
         Self { normalized_values, ..self }
     }
 
-    /// Whether normalised `u8` colours are converted from sRGB to linear light, before filtering.
+    /// Sets whether normalised `u8` colours are converted from sRGB to linear light, before filtering.
     pub fn srgb(self, srgb: bool) -> Self {
         Self { srgb, ..self }
     }
 
-    /// Whether a cubemap is filtered across the edges of its faces.
+    /// Sets whether a cubemap is filtered across the edges of its faces.
     pub fn seamless(self, seamless: bool) -> Self {
         Self { seamless, ..self }
     }
 
-    /// What lies between mipmap levels.
+    /// Sets the filter between mipmap levels.
     pub fn level_filter(self, level_filter: Filter) -> Self {
         Self { level_filter, ..self }
     }
 
-    /// What is added to the mipmap level that a kernel asks for.
+    /// Sets the offset that is added to the mipmap level that a kernel asks for.
     pub fn level_bias(self, level_bias: f32) -> Self {
         Self { level_bias, ..self }
     }
 
-    /// The mipmap levels that may be used, at first all.
+    /// Sets the mipmap levels that may be used. The default is all of them.
     pub fn level_range(self, levels: RangeInclusive<f32>) -> Self {
         Self { level_range: [*levels.start(), *levels.end()], ..self }
     }
 
-    /// The most samples, from 1 to 16, for a footprint that is longer than it is wide.
+    /// Sets the maximum anisotropy, from 1 to 16: the most samples for a footprint that is longer than
+    /// it is wide.
     pub fn anisotropy(self, anisotropy: u32) -> Self {
         Self { anisotropy, ..self }
     }

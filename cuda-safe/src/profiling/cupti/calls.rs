@@ -36,18 +36,20 @@ pub struct Call<'a> {
     correlation: u32,
 }
 
-/// While it lives, its closure is called. Dropping it waits for the calls of that on other threads.
+/// Keeps a closure [subscribed](subscribe). Dropping it waits for the closure to return on other
+/// threads.
 #[doc(alias = "cuptiUnsubscribe")]
 #[must_use = "the callbacks end when this is dropped"]
 pub struct Subscription(Option<(Arc<Listener>, Claim)>);
 
 /// Has `f` called before and after each call of the driver or the runtime, by any code in the process.
 ///
-/// It runs on the calling thread and inside the call, so it can take a backtrace. It should only
-/// take note: there this crate refuses to use a context, and touching what the interrupted call has
-/// locked would hang. A panic in it is caught, and goes to the [drop hook](crate::set_drop_hook).
+/// `f` runs on the calling thread and inside the call, so it can take a backtrace. It should only take
+/// note. This crate refuses to use a context from `f`, and touching what the interrupted call has
+/// locked would hang. A panic in `f` is caught, and goes to the [drop hook](crate::set_drop_hook).
 ///
 /// ```no_run
+/// # cuda_sim::install_if_no_gpu();
 /// let _watching = cuda_safe::cupti::subscribe(|call| {
 ///     if let Some(code) = call.outcome().filter(|code| code.number() != 0) {
 ///         eprintln!("{} returned {:?}", call.function(), code.name());
@@ -55,6 +57,11 @@ pub struct Subscription(Option<(Arc<Listener>, Claim)>);
 /// })?;
 /// # Ok::<(), cuda_safe::Error>(())
 /// ```
+///
+/// # Errors
+///
+/// It fails with `MissingLibrary` if CUPTI is not found, and with `Profiler` if another tool is using
+/// CUPTI.
 #[doc(alias("cuptiSubscribe", "cuptiEnableDomain", "hipRegisterApiCallback"))]
 #[track_caller]
 pub fn subscribe(f: impl Fn(&Call<'_>) + Send + Sync + 'static) -> Result<Subscription> {
@@ -132,28 +139,29 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// The name that C code calls it by, such as `cuMemAlloc`.
+    /// Returns the function's C name, such as `cuMemAlloc`.
     pub fn function(&self) -> &'a str {
         self.function
     }
 
-    /// Whether it is the runtime's. The calls that this makes of the driver are reported too.
+    /// Returns whether it is a call of the runtime API. The driver calls that the runtime makes are
+    /// reported too.
     pub fn is_runtime(&self) -> bool {
         self.runtime
     }
 
-    /// Its status, which may mean success. It is `None` as the call begins.
+    /// Returns the call's status, which may mean success, or `None` as the call begins.
     pub fn outcome(&self) -> Option<Code> {
         self.outcome
     }
 
-    /// For a launch, the kernel's demangled name.
+    /// Returns the kernel's demangled name, if the call is a launch.
     pub fn kernel(&self) -> Option<String> {
         self.symbol.map(|symbol| demangled(&symbol.to_string_lossy()))
     }
 
-    /// The same as the call begins and returns, and in the [records](super::Record::correlation)
-    /// of the work that it queues.
+    /// Returns the correlation id. It is the same as the call begins, as it returns, and in the
+    /// [records](super::Record::correlation) of the work that it queues.
     pub fn correlation(&self) -> u32 {
         self.correlation
     }

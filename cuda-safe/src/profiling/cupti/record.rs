@@ -110,37 +110,39 @@ pub enum Track {
 }
 
 impl Record {
-    /// A kernel's demangled name, a function's name, a message, or the kind of a copy.
+    /// Returns a kernel's demangled name, a function's name, an annotation's message, or the kind of a
+    /// copy.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// What it is.
+    /// Returns the kind of record, with its details.
     pub fn activity(&self) -> &Activity {
         &self.activity
     }
 
-    /// Where it happened.
+    /// Returns the thread or the stream that it happened on.
     pub fn track(&self) -> Track {
         self.track
     }
 
-    /// Since the recording began.
+    /// Returns its start, measured from the start of the recording.
     pub fn start(&self) -> Duration {
         Duration::from_nanos(self.start)
     }
 
-    /// Since the recording began. A range that was still open ends with the recording.
+    /// Returns its end, measured from the start of the recording. A range that was still open ends with
+    /// the recording.
     pub fn end(&self) -> Duration {
         Duration::from_nanos(self.end)
     }
 
-    /// How long it took.
+    /// Returns how long it took.
     pub fn duration(&self) -> Duration {
         self.end() - self.start()
     }
 
-    /// The same for a call and for the work that it queued. An annotation has none.
+    /// Returns the id that a call shares with the work that it queued. An annotation has none.
     pub fn correlation(&self) -> Option<u32> {
         Some(self.correlation).filter(|id| *id != 0)
     }

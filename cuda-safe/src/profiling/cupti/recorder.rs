@@ -31,10 +31,13 @@ const KINDS: [CUpti_ActivityKind; 7] = [
 ];
 
 /// Runs `f`, waits for the GPU, and writes what happened to `path`, for
-/// [Perfetto](https://ui.perfetto.dev) to open. The timeline prints as a summary.
+/// [Perfetto](https://ui.perfetto.dev) to open. It returns `f`'s result and the timeline, which prints
+/// as a summary. If `f` panics, the file is still written.
 ///
-/// If recording cannot start or the file cannot be opened, `f` is not run. If `f` panics, the file
-/// is still written.
+/// # Errors
+///
+/// It fails as [`Recorder::start`] and [`Recorder::finish`] do, and with `Io` if the file cannot be
+/// written. If recording cannot start or the file cannot be opened, `f` is not run.
 #[track_caller]
 pub fn trace<R>(path: impl AsRef<Path>, f: impl FnOnce() -> R) -> Result<(R, Timeline)> {
     let (path, caller) = (path.as_ref(), Location::caller());
@@ -62,19 +65,19 @@ pub struct RecorderOptions {
 }
 
 impl RecorderOptions {
-    /// With calls, and 256 MiB.
+    /// Returns the defaults: calls are recorded, and the records may take 256 MiB.
     pub fn new() -> Self {
         Self { max_bytes: 256 << 20, calls: true }
     }
 
-    /// The memory for records, at about 100 bytes each, and their names. Once it is full, more are
-    /// [dropped](Timeline::dropped). CUPTI is lent up to 64 MiB besides.
+    /// Sets the memory for the records, at about 100 bytes each, and their names. Once it is full,
+    /// further records are [dropped](Timeline::dropped). CUPTI is lent up to 64 MiB besides.
     #[must_use]
     pub fn max_bytes(self, max_bytes: usize) -> Self {
         Self { max_bytes, ..self }
     }
 
-    /// Whether to record the calls of the driver and the runtime, which are most of the records.
+    /// Sets whether to record the calls of the driver and the runtime, which are most of the records.
     #[must_use]
     pub fn calls(self, calls: bool) -> Self {
         Self { calls, ..self }
@@ -87,8 +90,21 @@ impl Default for RecorderOptions {
     }
 }
 
-/// Records the whole process until it is finished. Several can run at once, and dropping one
-/// discards what it has.
+/// Records the whole process until it is finished. Several can run at once, and dropping one discards
+/// its records.
+///
+/// ```no_run
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::cupti::{Recorder, RecorderOptions};
+///
+/// let stream = cuda_safe::Context::primary(0)?.new_stream()?;
+/// let recorder = Recorder::start(RecorderOptions::new().calls(false))?;
+/// stream.upload(&[1, 2, 3])?;
+/// for record in recorder.finish()?.records() {
+///     println!("{} took {:?}", record.name(), record.duration());
+/// }
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[doc(alias("cuptiActivityEnable", "hipRegisterActivityCallback"))]
 #[must_use = "the recording ends when this is dropped"]
 pub struct Recorder {
@@ -97,7 +113,12 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// It takes in work that is queued from now on.
+    /// Loads CUPTI, and starts recording the work that is queued from now on.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `MissingLibrary` if CUPTI is not found, and with `Profiler` if another tool is
+    /// using CUPTI.
     #[track_caller]
     pub fn start(options: RecorderOptions) -> Result<Self> {
         let start = || {
@@ -117,10 +138,15 @@ impl Recorder {
         start().map_err(|error: Error| error.at(caller))
     }
 
-    /// Waits for every primary context, and every other that this crate has, and returns the records.
+    /// Waits for every primary context, and every other context that this crate has, and returns the
+    /// records.
     ///
     /// Work that cannot be waited for, as after a kernel's fault, counts as
-    /// [dropped](Timeline::dropped). It is no error here, so that the rest can be seen.
+    /// [dropped](Timeline::dropped). That is not an error here, so that the other records can be seen.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `Profiler` if CUPTI cannot deliver its records.
     #[doc(alias = "cuptiActivityFlushAll")]
     #[track_caller]
     pub fn finish(self) -> Result<Timeline> {

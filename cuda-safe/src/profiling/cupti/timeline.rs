@@ -13,6 +13,15 @@ use crate::error::{Error, Result};
 
 /// The records of a [`Recorder`](super::Recorder). It prints as a summary: the count, the time and the
 /// speed of each kernel, each kind of copy, and fills.
+///
+/// ```no_run
+/// # cuda_sim::install_if_no_gpu();
+/// # let recorder = cuda_safe::cupti::Recorder::start(Default::default())?;
+/// let timeline = recorder.finish()?;
+/// println!("{timeline}");
+/// timeline.save("trace.json")?;
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Timeline {
     records: Vec<Record>,
@@ -30,20 +39,20 @@ impl Timeline {
         Self { records, names, dropped }
     }
 
-    /// In the order of their starts.
+    /// Returns the records, in the order of their starts.
     pub fn records(&self) -> &[Record] {
         &self.records
     }
 
-    /// How many records are missing, for want of memory or because their work had not run.
-    /// If another thread was making a record as a recording finished, there may be more.
+    /// Returns how many records are missing, because memory ran out or their work had not run. If
+    /// another thread was making a record as a recording finished, there may be more.
     #[doc(alias = "cuptiActivityGetNumDroppedRecords")]
     pub fn dropped(&self) -> u64 {
         self.dropped
     }
 
-    /// The name that [`Stream::set_name`](crate::Stream::set_name) or
-    /// [`name_thread`](crate::nvtx::name_thread) gave it, or else its kind and number.
+    /// Returns the name that [`Stream::set_name`](crate::Stream::set_name) or
+    /// [`name_thread`](crate::nvtx::name_thread) gave the track, or else its kind and number.
     pub fn track_name(&self, track: Track) -> String {
         match (self.names.get(&track), track) {
             (Some(name), _) => name.to_string(),
@@ -52,13 +61,21 @@ impl Timeline {
         }
     }
 
-    /// Writes it as JSON in the Trace Event format, with a track for each stream and each thread.
-    /// It makes many small writes.
+    /// Writes the timeline as JSON in the Trace Event format, with a track for each stream and each
+    /// thread. It makes many small writes, so give it a buffered writer.
+    ///
+    /// # Errors
+    ///
+    /// It returns the first error of `out`.
     pub fn write_json(&self, out: impl Write) -> io::Result<()> {
         super::json::write(self, out)
     }
 
-    /// [Writes](Self::write_json) it to a file.
+    /// [Writes](Self::write_json) the timeline to a file, replacing what was there.
+    ///
+    /// # Errors
+    ///
+    /// It fails with `Io` if the file cannot be created or written.
     #[track_caller]
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let written = File::create(&path).map(BufWriter::new).and_then(|mut file| {

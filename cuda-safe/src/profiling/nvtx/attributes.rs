@@ -9,6 +9,14 @@ use super::{Domain, Registered};
 
 /// A message, and how to show it. A `&str`, a `&String`, `format_args!` and a
 /// [`&Registered`](Registered) each convert to one.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// use cuda_safe::nvtx::{self, Attributes};
+///
+/// nvtx::mark(Attributes::new("batch").color(0x76b900).category(1).payload(32));
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 #[doc(alias = "nvtxEventAttributes_t")]
 #[derive(Clone, Copy, Debug)]
 #[must_use]
@@ -40,25 +48,25 @@ pub enum Payload {
 }
 
 impl<'a> Attributes<'a> {
-    /// With no colour, category or payload.
+    /// Wraps a message, with no colour, category or payload.
     #[inline]
     pub fn new(message: impl Into<Self>) -> Self {
         message.into()
     }
 
-    /// As `0xRRGGBB`.
+    /// Sets the colour, as `0xRRGGBB`.
     #[inline]
     pub fn color(self, rgb: u32) -> Self {
         Self { color: Some(rgb), ..self }
     }
 
-    /// A number to group it by, within its domain. 0 means none.
+    /// Sets a number to group the annotation by, within its domain. 0 means none.
     #[inline]
     pub fn category(self, category: u32) -> Self {
         Self { category, ..self }
     }
 
-    /// A number to show with it.
+    /// Sets a number to show with the annotation.
     #[inline]
     pub fn payload(self, payload: impl Into<Payload>) -> Self {
         Self { payload: Some(payload.into()), ..self }

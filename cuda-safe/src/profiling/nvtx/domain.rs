@@ -12,6 +12,15 @@ use crate::raw::Handle;
 
 /// A name under which a library keeps its marks, ranges and categories apart from others'. Make it
 /// a `static`: tools keep each domain until the process ends.
+///
+/// ```
+/// # cuda_sim::install_if_no_gpu();
+/// static SOLVER: cuda_safe::nvtx::Domain = cuda_safe::nvtx::Domain::new("solver");
+///
+/// let _range = SOLVER.push("solve");
+/// SOLVER.mark("converged");
+/// # Ok::<(), cuda_safe::Error>(())
+/// ```
 pub struct Domain {
     /// Absent for the global one.
     name: Option<&'static str>,
@@ -26,7 +35,7 @@ pub struct Registered {
 }
 
 impl Domain {
-    /// It makes no call.
+    /// Names a domain. The tool is told of it only when it is first used.
     #[doc(alias = "nvtxDomainCreate")]
     pub const fn new(name: &'static str) -> Self {
         Self { name: Some(name), raw: OnceLock::new() }
@@ -45,7 +54,7 @@ impl Domain {
         Some(*self.raw.get_or_init(create)).filter(|handle| !handle.0.is_null())
     }
 
-    /// As [`mark`](super::mark).
+    /// [Marks](super::mark) this moment, in this domain.
     #[doc(alias = "nvtxDomainMarkEx")]
     #[inline]
     pub fn mark<'a>(&self, what: impl Into<Attributes<'a>>) {
@@ -64,13 +73,13 @@ impl Domain {
         });
     }
 
-    /// As [`register`](super::register).
+    /// [Registers](super::register) a message for this domain.
     #[doc(alias = "nvtxDomainRegisterString")]
     pub fn register(&self, text: impl Into<String>) -> Registered {
         Registered { text: text.into(), domain: self.name, raw: OnceLock::new() }
     }
 
-    /// As [`name_category`](super::name_category).
+    /// [Names a category](super::name_category) of this domain.
     #[doc(alias = "nvtxDomainNameCategory")]
     pub fn name_category(&self, category: u32, name: &str) {
         if !has_tool() {
@@ -88,7 +97,7 @@ impl Domain {
 }
 
 impl Registered {
-    /// The message.
+    /// Returns the message.
     pub fn as_str(&self) -> &str {
         &self.text
     }

@@ -50,7 +50,7 @@ pub fn start<'a>(what: impl Into<Attributes<'a>>) -> StartedRange {
     GLOBAL.start(what)
 }
 
-/// A message that the tool is sent only once, however often it is used.
+/// Registers a message, so that the tool is sent its text only once, however often it is used.
 pub fn register(text: impl Into<String>) -> Registered {
     GLOBAL.register(text)
 }

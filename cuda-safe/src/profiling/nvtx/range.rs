@@ -29,7 +29,7 @@ pub struct PushedRange(Option<Place>, PhantomData<*const ()>);
 pub struct StartedRange(Option<(Place, nvtxRangeId_t)>);
 
 impl Domain {
-    /// As [`push`](super::push).
+    /// [Begins a nested range](super::push), in this domain.
     #[doc(alias = "nvtxDomainRangePushEx")]
     #[inline]
     pub fn push<'a>(&self, what: impl Into<Attributes<'a>>) -> PushedRange {
@@ -48,7 +48,7 @@ impl Domain {
         place
     }
 
-    /// As [`start`](super::start).
+    /// [Begins a range that may end on any thread](super::start), in this domain.
     #[doc(alias = "nvtxDomainRangeStartEx")]
     #[inline]
     pub fn start<'a>(&self, what: impl Into<Attributes<'a>>) -> StartedRange {

@@ -10,7 +10,7 @@ const PRESENT: u8 = 2;
 
 static STATE: AtomicU8 = AtomicU8::new(UNKNOWN);
 
-/// Whether a profiler, or a recorder of this crate, takes what this module sends.
+/// Returns whether a profiler, or a recorder of this crate, receives this module's annotations.
 #[inline]
 pub fn has_tool() -> bool {
     let state = STATE.load(Ordering::Acquire);
