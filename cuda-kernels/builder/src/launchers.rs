@@ -9,6 +9,10 @@ use crate::rust::Module;
 use crate::signature::{HostFunction, Kernel, Param, TENSOR_MAP, Variable, is_tracked};
 
 pub(crate) const KERNEL_SAFETY: &str = "\
+/// # Errors
+///
+/// It only queues the kernel, and fails as [`Kernel::launch`](::cuda_safe::Kernel::launch) does.
+///
 /// # Safety
 ///
 /// The kernel must stay within the memory that it is given, and must not race itself.
@@ -171,6 +175,10 @@ pub(crate) fn host_function(
         r#"
 {doc}
 /// Calls the host function `{symbol}`, {summary}
+///
+/// # Errors
+///
+/// It fails if the function throws, returns a CUDA error or makes a launch that fails.
 ///
 /// # Safety
 ///

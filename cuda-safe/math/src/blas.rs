@@ -99,7 +99,7 @@ impl Worker {
         let handle = unsafe {
             let create = |raw: &mut _| check!(cublasCreate_v2(raw));
             let destroy = |raw| check!(cublasDestroy_v2(raw));
-            let handle = Handle::new(ctx, ptr::null_mut(), create, destroy)?;
+            let handle = Handle::new(ctx, ptr::null_mut(), create, destroy)?.with_device_memory();
             check!(cublasSetMathMode(
                 handle.raw,
                 CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION
@@ -265,7 +265,9 @@ impl Blas {
     ) -> Result<()> {
         let Shared { idle, ctx } = &*self.shared;
         check_context(ctx, stream)?;
-        let (address, mut workers) = (stream.as_raw().addr(), idle.lock());
+        // In a forked child the lock may never be released. `with_current` is refused there.
+        let workers = idle.try_lock().map_or_else(|| ctx.with_current(|| idle.lock()), Ok);
+        let (address, mut workers) = (stream.as_raw().addr(), workers?);
         let own = workers.iter().rposition(|w| w.caller.is_none_or(|last| last == address));
         // A capture takes what is there, since a graph's work is not on the stream that records it.
         let share = || workers.len() >= MOST_IDLE_WORKERS || stream.is_capturing();

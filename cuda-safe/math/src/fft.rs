@@ -106,7 +106,9 @@ impl Plan {
         // SAFETY: the outputs are valid, and the work area has the size that the plan asks for.
         unsafe {
             let create = |raw: &mut _| check!(cufftCreate(raw));
-            let handle = Arc::new(Handle::new(ctx, 0, create, |raw| check!(cufftDestroy(raw)))?);
+            let handle = Arc::new(
+                Handle::new(ctx, 0, create, |raw| check!(cufftDestroy(raw)))?.with_device_memory(),
+            );
             let (raw, batch, mut bytes) = (handle.raw, batch as i64, 0);
             ctx.with_current(|| {
                 check!(cufftSetAutoAllocation(raw, 0))?;

@@ -1,17 +1,21 @@
 //! The libraries' handles, and the checks that all of their calls share.
 #![allow(unsafe_code)]
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
+use std::thread;
 
 use cuda_safe::{
-    Buffer, Context, DevicePtr, Error, Pod, Result, Stream, outside_capture, report_drop,
+    Buffer, Context, DevicePtr, Error, ErrorKind, Pod, Result, Stream, outside_capture, report_drop,
 };
 
 /// A library's handle, which is destroyed with its context current.
 #[derive(Debug)]
-pub(crate) struct Handle<H: Copy> {
+pub(crate) struct Handle<H: Copy + 'static> {
     pub(crate) raw: H,
     destroy: unsafe fn(H) -> Result<()>,
+    /// Whether destroying it waits for the whole device, which would invalidate a capture.
+    waits: bool,
     ctx: Context,
 }
 
@@ -31,9 +35,16 @@ impl<H: Copy> Handle<H> {
     ) -> Result<Self> {
         let mut made = None;
         ctx.with_current(|| {
-            create(&mut blank).map(|()| made = Some(Self { raw: blank, destroy, ctx: ctx.clone() }))
+            create(&mut blank)
+                .map(|()| made = Some(Self { raw: blank, destroy, waits: false, ctx: ctx.clone() }))
         })??;
         Ok(made.expect("it has been created"))
+    }
+
+    /// Marks a handle that has device memory, so that it is destroyed only between captures.
+    pub(crate) fn with_device_memory(mut self) -> Self {
+        self.waits = true;
+        self
     }
 
     /// Fails unless `stream` is of the handle's context.
@@ -68,7 +79,17 @@ impl<H: Copy> Drop for Handle<H> {
     fn drop(&mut self) {
         // SAFETY: the handle is ours, and nothing uses it any more.
         let destroy = || unsafe { (self.destroy)(self.raw) };
-        report_drop(self.ctx.with_current(destroy).and_then(|destroyed| destroyed));
+        let outcome = match self.waits {
+            true => self.ctx.between_captures(destroy),
+            false => self.ctx.with_current(destroy),
+        };
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Capture) {
+            // The capture may be this thread's own, so another thread waits for its end.
+            let later = ManuallyDrop::new(Self { ctx: self.ctx.clone(), ..*self });
+            _ = thread::Builder::new().spawn(move || drop(ManuallyDrop::into_inner(later)));
+        } else {
+            report_drop(outcome.and_then(|destroyed| destroyed));
+        }
     }
 }
 

@@ -174,6 +174,9 @@ impl Blas {
             compute: self.compute_type::<A, C>(),
             epilogue: options.epilogue(),
             scaled: options.scales[0].is_some(),
+            bias_alignment: options
+                .bias
+                .map_or(0, |bias| 1 << (bias.device_ptr().as_raw() | 256).trailing_zeros()),
         };
         let [alpha, beta] = options.factors.map(|factor| Factor::new(factor, key.compute));
         let Matmul { bias, scales: [of_a, of_b], .. } = options;
@@ -212,6 +215,8 @@ struct Key {
     compute: cublasComputeType_t,
     epilogue: cublasLtEpilogue_t,
     scaled: bool,
+    /// The choice of algorithm depends on how the bias is aligned too.
+    bias_alignment: u32,
 }
 
 /// The addresses of the bias and of the two scales, each of which may be null.

@@ -48,7 +48,8 @@ impl Random {
             let create =
                 |raw: &mut _| check!(curandCreateGenerator(raw, CURAND_RNG_PSEUDO_DEFAULT));
             let destroy = |raw| check!(curandDestroyGenerator(raw));
-            let generator = Arc::new(Handle::new(ctx, ptr::null_mut(), create, destroy)?);
+            let generator =
+                Arc::new(Handle::new(ctx, ptr::null_mut(), create, destroy)?.with_device_memory());
             let mut pair = generator.scratch(live, 2)?;
             let start = |stream| {
                 check!(curandSetStream(generator.raw, stream))?;

@@ -259,6 +259,20 @@ impl Context {
         self.scope(|| Ok(f()))
     }
 
+    /// Runs `f` as [`with_current`](Self::with_current) does, at a time when the context has no capture.
+    /// Use it for a library's call that waits for the whole device, such as `cublasDestroy`, which
+    /// would invalidate a capture.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`Capture`](crate::ErrorKind::Capture), and does not run `f`, if this thread is
+    /// capturing, or if another thread's capture is still open after two seconds.
+    #[track_caller]
+    pub fn between_captures<R>(&self, f: impl FnOnce() -> R) -> Result<R> {
+        let _waiting = Activity::wait_for(self.as_raw())?;
+        self.with_current(f)
+    }
+
     /// Runs `f` with this context current, and attributes its error to our caller.
     #[inline]
     #[track_caller]

@@ -154,3 +154,16 @@ fn one_object_serves_many_threads_streams_and_graphs_that_outlive_it() -> Result
     }
     Ok(())
 }
+
+#[test]
+fn dropping_it_inside_a_capture_spoils_nothing() -> Result<()> {
+    let gpu = gpu();
+    let (x, mut y) = (gpu.a.upload(&[3.0_f32])?, gpu.a.zeros::<f32>(1)?);
+    let (graph, ()) = gpu.a.capture(|s| {
+        let [left, right] = [(); 2].map(|()| Matrix::row_major(&x, 1, 1));
+        Blas::new(&gpu.ctx)?.gemm(s, 1.0, left, right, 0.0, MatrixMut::row_major(&mut y, 1, 1))
+    })?;
+    gpu.a.replay(&graph)?;
+    assert_eq!(gpu.a.download(&y)?, [9.0]);
+    Ok(())
+}

@@ -16,7 +16,10 @@ functions! { cublas, cublasStatus_t, |w, what|
         put(out, handle(id))
     });
     cublasDestroy_v2(h: cublasHandle_t) on of(h) =>
-        stream_of(w, h).map(|_| _ = w.blas_streams.remove(&h.addr()));
+        stream_of(w, h).and_then(|_| {
+            w.blas_streams.remove(&h.addr());
+            w.synchronize_context(w.current()?)
+        });
     cublasSetStream_v2(h: cublasHandle_t, s: CUstream) on of(h) =>
         stream_of(w, h).map(|_| _ = w.blas_streams.insert(h.addr(), s.addr()));
     cublasSetWorkspace_v2(h: cublasHandle_t, start: *mut c_void, bytes: usize) on of(h) =>
