@@ -10,3 +10,8 @@ void __security_check_cookie(void) {}
 int __GSHandlerCheck(void) { return 1; }
 
 __asm__(".globl __chkstk\n__chkstk: jmp ___chkstk_ms");
+
+// Options for the linker: MinGW's name for the image's address, and a library that can unwind.
+__asm__(".section .drectve\n"
+        ".ascii \" -alternatename:__image_base__=__ImageBase -defaultlib:ucrtbase\"\n"
+        ".text");

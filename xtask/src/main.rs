@@ -67,12 +67,11 @@ fn run(task: Task) -> Result<bool> {
     match task {
         Task::Samples { args } => {
             // From the user's own folder, since the arguments may name files.
-            succeeds(
-                cargo("run")?.args(["--release", "--package", "cuda-samples", "--"]).args(args),
-            )
+            let mut run = for_this_machine(cargo("run")?);
+            succeeds(run.args(["--release", "--package", "cuda-samples", "--"]).args(args))
         }
         Task::Test { filter } => {
-            let mut test = cargo("test")?;
+            let mut test = for_this_machine(cargo("test")?);
             test.args(["--workspace", "--no-fail-fast", "--"]).args(filter);
             match gpu::probe() {
                 Ok(_) => {
@@ -106,7 +105,7 @@ fn run(task: Task) -> Result<bool> {
             if let Err(why) = gpu::probe() {
                 bail!("The benchmarks need a real GPU, and never use the simulator: {why}.");
             }
-            let mut bench = cargo("bench")?;
+            let mut bench = for_this_machine(cargo("bench")?);
             bench.env("CUDA_BENCH_CHART", workspace().join("docs/bandwidth.svg"));
             succeeds(
                 bench
@@ -157,6 +156,15 @@ fn cargo(subcommand: &str) -> Result<Command> {
         }
     }
     Ok(command)
+}
+
+/// Has nvcc compile only for this machine's GPUs, or for one that the simulator runs, unless the user
+/// has chosen. That takes a fraction of the time of the default, which has every major architecture.
+fn for_this_machine(mut cargo: Command) -> Command {
+    if Search::from_env().architectures().is_none() {
+        cargo.env("CUDAARCHS", if gpu::probe().is_ok() { "native" } else { "80" });
+    }
+    cargo
 }
 
 fn succeeds(command: &mut Command) -> Result<bool> {

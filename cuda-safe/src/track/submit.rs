@@ -206,6 +206,7 @@ impl Stream {
 
     /// As [`submit_live`](Self::submit_live), for a wait that CUDA cannot see the end of. It gets a
     /// segment of its own, so that whoever needs the earlier work does not wait for this too.
+    #[cfg(unix)]
     pub(crate) fn submit_wait(
         &self,
         accesses: &[Access<'_>],

@@ -16,7 +16,9 @@ use crate::error::{Error, ErrorKind, Refused, Result, report};
 use crate::memory::{bytes_of, check_alignment, memory};
 use crate::raw::{Ownership, adopters};
 use crate::stream::Stream;
-use crate::track::{Access, Protection, Protections};
+#[cfg(unix)]
+use crate::track::Access;
+use crate::track::{Protection, Protections};
 
 const ABSENCE: &str = "some of the memory is not mapped, or is protected against all use";
 
