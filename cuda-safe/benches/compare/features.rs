@@ -41,8 +41,8 @@ fn dependent_launches(races: &mut Races, stream: &Stream, module: &Module) -> Re
     let step = module.kernel::<(*const u32, *mut u32)>("step")?;
     let (amounts, mut x) = (stream.upload(&[1; N])?, stream.zeros::<u32>(N)?);
     let mut chain = |launch: Launch| {
-        // SAFETY: the kernel touches `N` elements of each buffer, and waits before it touches `x`.
         stream.capture(|s| {
+            // SAFETY: the kernel touches `N` elements of each buffer, and waits before it touches `x`.
             (0..KERNELS).try_for_each(|_| unsafe { step.launch(s, launch, (&amounts, &mut x)) })
         })
     };

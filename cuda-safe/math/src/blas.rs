@@ -14,7 +14,7 @@ use cuda_sys::driver::CUstream;
 use cuda_sys::runtime::{CUDA_R_16F, CUDA_R_32F, CUDA_R_64F};
 use parking_lot::Mutex;
 
-use crate::handle::{Handle, check_context, check_len, live_stream};
+use crate::handle::{Handle, check_context, check_len, library_call, live_stream};
 use crate::matmul::Plans;
 use crate::matrix::{Layout, Shapes};
 use crate::types::type_of;
@@ -128,7 +128,7 @@ impl Worker {
             }
         };
         let (handle, bytes) = (self.handle.raw, workspace.len());
-        stream.foreign().run_on((workspace, operands), |raw, (start, pointers)| {
+        library_call(stream).run_on((workspace, operands), |raw, (start, pointers)| {
             if self.stream != Some(raw.addr()) {
                 self.stream = None;
                 // SAFETY: all are live. Setting the stream makes cuBLAS forget its workspace.

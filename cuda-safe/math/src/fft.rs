@@ -10,7 +10,7 @@ use cuda_safe::{Buffer, Error, Memory, MemoryMut, Operands, Pod, Result, Stream,
 use cuda_sys::cufft::*;
 
 use crate::Real;
-use crate::handle::{Handle, check_alignment, check_len, live_stream};
+use crate::handle::{Handle, check_alignment, check_len, library_call, live_stream};
 use crate::types::is_double;
 
 /// A plan for transforms between complex numbers.
@@ -133,7 +133,7 @@ impl Plan {
     ) -> Result<()> {
         self.handle.check(stream)?;
         let plan = self.handle.raw;
-        stream.foreign().run_on((&mut self.work_area, operands), |raw, (_, pointers)| {
+        library_call(stream).run_on((&mut self.work_area, operands), |raw, (_, pointers)| {
             // SAFETY: both handles are live.
             unsafe { check!(cufftSetStream(plan, raw))? };
             work(plan, pointers)

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::thread;
 
 use cuda_safe::{
-    Buffer, Context, DevicePtr, Error, ErrorKind, Pod, Result, Stream, outside_capture, report_drop,
+    Buffer, Context, DevicePtr, Error, ErrorKind, Foreign, Pod, Result, Stream, outside_capture,
+    report_drop,
 };
 
 /// A library's handle, which is destroyed with its context current.
@@ -126,6 +127,13 @@ pub(crate) fn check_alignment<T>(name: &str, start: DevicePtr<T>, bytes: usize) 
         "{name} must start at a multiple of {bytes} bytes, and starts at {:#x}",
         start.as_raw()
     )))
+}
+
+/// Starts describing a library's call. Its closure may use the library, the driver and [`Handle`]s only.
+#[inline]
+pub(crate) fn library_call(stream: &Stream) -> Foreign<'_> {
+    // SAFETY: each caller keeps to that, and a handle without device memory needs only its context.
+    unsafe { stream.foreign().locked() }
 }
 
 /// Returns a stream for work that must run now: `stream` itself, unless it is capturing.

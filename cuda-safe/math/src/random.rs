@@ -9,7 +9,7 @@ use cuda_safe::{Buffer, Error, MemoryMut, Result, Stream, ViewMut, check, outsid
 use cuda_sys::curand::*;
 
 use crate::Real;
-use crate::handle::{Handle, live_stream};
+use crate::handle::{Handle, library_call, live_stream};
 use crate::types::is_double;
 
 /// A seeded generator, cuRAND's XORWOW. One seed and one series of calls always give the same numbers.
@@ -146,7 +146,7 @@ impl Random {
     ) -> Result<()> {
         self.generator.check(stream)?;
         let (generator, len, size) = (self.generator.raw, out.len(), size_of::<T>());
-        stream.foreign().run_on((out, &mut self.pair), |raw, (out, pair)| {
+        library_call(stream).run_on((out, &mut self.pair), |raw, (out, pair)| {
             // SAFETY: both handles are live.
             unsafe { check!(curandSetStream(generator, raw))? };
             let head = usize::from(in_pairs && !out.addr().is_multiple_of(2 * size)).min(len);

@@ -8,7 +8,9 @@ use cuda_sys::driver::{CUdeviceptr, CUfunction, CUmodule, CUstream};
 
 use crate::context::{Context, RawContext};
 use crate::error::{Result, report};
+use crate::memory::Memory;
 use crate::raw::{Handle, Mutex, driver, lock, rank};
+use crate::stream::outside_capture;
 
 const PTX: &str = concat!(include_str!("batch_kernel.ptx"), "\0");
 const THREADS: u32 = 128;
@@ -46,6 +48,21 @@ impl BatchCopyKernel {
             function: Handle(function),
         });
         Ok(function)
+    }
+
+    /// Runs the kernel once with nothing to copy, and then a small copy, and waits for both.
+    ///
+    /// The driver leaves part of the loading of modules, such as making the heap for `malloc`, to the
+    /// context's next kernel, and waits for the whole device there. A small copy is a kernel too.
+    pub(crate) fn run_once(ctx: &Context) -> Result<()> {
+        outside_capture(|| {
+            let (function, stream) = (Self::function(ctx)?, ctx.new_stream()?);
+            let table = stream.zeros::<Entry>(1)?;
+            // SAFETY: the table has one entry, of no bytes.
+            let launch = |raw| unsafe { Self::launch(function, raw, table.as_raw(), 1) };
+            stream.submit([table.view().region.access(false)], &[], launch)?;
+            stream.upload(&table).and_then(|_| stream.synchronize())
+        })
     }
 
     /// # Safety

@@ -235,7 +235,7 @@ impl Error {
 
     /// Returns whether the context is dead, as after a kernel's fault. Only a new process recovers.
     pub fn is_fatal(&self) -> bool {
-        self.code().is_some_and(Code::is_fatal)
+        self.0.is_fatal()
     }
 
     /// Whether it proves that the GPU will run no more of the context's work.
@@ -257,6 +257,14 @@ impl From<io::Error> for Error {
 const ANOTHER_TOOL: &str = "CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED";
 
 impl Details {
+    fn is_fatal(&self) -> bool {
+        let Some((function, code)) = self.call else { return false };
+        // The driver also says "unknown" of another party's handle that is not what it was said to be.
+        let takes_handle = ["Import", "Graphics", "GL"].iter().any(|word| function.contains(word));
+        code.is_fatal()
+            && !(takes_handle && code == Code::Driver(cuda_sys::driver::CUDA_ERROR_UNKNOWN))
+    }
+
     fn advice(&self) -> Option<&'static str> {
         let (_, code) = self.call?;
         Some(match (self.kind, code.as_driver()) {
@@ -289,6 +297,9 @@ impl Details {
             }
             (_, Some(CUDA_ERROR_NO_BINARY_FOR_GPU)) => {
                 "build the kernels again with this GPU's architecture, as in CUDAARCHS"
+            }
+            _ if code.is_fatal() && !self.is_fatal() => {
+                "check that the handle is of the kind that this call takes, and from the same GPU"
             }
             _ if code.is_fatal() && !code.has_stopped_gpu() => {
                 "the GPU or its driver has failed; restart the process, and see the kernel's log \

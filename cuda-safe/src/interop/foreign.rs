@@ -32,6 +32,7 @@ use crate::track::Access;
 pub struct Foreign<'a> {
     stream: &'a Stream,
     accesses: SmallVec<[Access<'a>; 4]>,
+    locked: bool,
 }
 
 impl Stream {
@@ -51,12 +52,26 @@ impl Stream {
     /// assert_eq!(stream.download(&x)?, [7, 7]);
     /// # Ok::<(), cuda_safe::Error>(())
     /// ```
+    #[inline]
     pub fn foreign(&self) -> Foreign<'_> {
-        Foreign { stream: self, accesses: SmallVec::new() }
+        Foreign { stream: self, accesses: SmallVec::new(), locked: false }
     }
 }
 
 impl<'a> Foreign<'a> {
+    /// Runs the closure with the stream locked, as a launch does. That makes the call as cheap as a
+    /// launch, which matters to a wrapper around a library's shortest functions.
+    ///
+    /// # Safety
+    ///
+    /// The closure must not use or drop any stream, event, graph or memory of this crate, and must not
+    /// wait for a thread that does. It could deadlock, or queue work out of order.
+    #[inline]
+    #[allow(unsafe_code)]
+    pub unsafe fn locked(self) -> Self {
+        Self { locked: true, ..self }
+    }
+
     /// Says that the work reads `memory`.
     pub fn reads(mut self, memory: &'a impl Resource) -> Self {
         self.accesses.extend(access(memory, false));
@@ -102,10 +117,14 @@ impl<'a> Foreign<'a> {
     pub fn run<R>(self, f: impl FnOnce(CUstream) -> R) -> Result<R> {
         let (mut f, mut outcome) = (Some(f), None);
         // The panic waits until the ordering state is whole again.
-        self.stream.submit_foreign(&self.accesses, &mut |raw| {
+        let mut work = |raw| {
             outcome = f.take().map(|f| catch_unwind(AssertUnwindSafe(|| f(raw))));
             Ok(())
-        })?;
+        };
+        match self.locked {
+            true => self.stream.submit([], &self.accesses, work)?,
+            false => self.stream.submit_foreign(&self.accesses, &mut work)?,
+        }
         Ok(outcome
             .expect("a successful submission has queued")
             .unwrap_or_else(|p| resume_unwind(p)))

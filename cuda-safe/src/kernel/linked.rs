@@ -173,7 +173,7 @@ impl Context {
         let AllLoaded(loaded) = self.slot();
         if loaded.get().is_none() {
             self.scope(|| {
-                BatchCopyKernel::function(self).and_then(|_| LinkedFile::load_all(self))
+                LinkedFile::load_all(self).and_then(|()| BatchCopyKernel::run_once(self))
             })?;
             _ = loaded.set(());
         }

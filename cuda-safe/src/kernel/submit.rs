@@ -62,11 +62,10 @@ impl LaunchWith<'_> {
         values: Option<&mut [*mut c_void]>,
     ) -> Result<()> {
         let shape = self.launch.shape().map_err(|error| error.in_kernel(kernel.name()))?;
-        let accesses = args.map(|arg| arg.access);
         if shape.grid.contains(&0) {
-            return stream.note_empty(accesses);
+            return stream.note_empty(args.map(|arg| arg.access));
         }
-        let (mut own_values, typed) = (args.map(|arg| arg.value), values.is_none());
+        let (mut own_values, typed) = (args.each_ref().map(|arg| arg.value), values.is_none());
         let values = values.unwrap_or(&mut own_values).as_mut_ptr();
         if shape.attributes.dependent {
             stream.queue().note_dependent_launch();
@@ -84,8 +83,9 @@ impl LaunchWith<'_> {
             attempt().or_else(|error| recover(error, kernel, stream, shape, &attempt))
         };
         if kernel.globals().0 == Globals::None && stream.is_plain() {
+            let accesses = args.each_ref().map(|arg| arg.access.as_ref());
             return stream
-                .submit(accesses, &self.accesses, |raw| launch(raw, &shape))
+                .submit_borrowed(accesses, &self.accesses, |raw| launch(raw, &shape))
                 .map_err(|error| error.in_kernel(kernel.name()));
         }
         let args = (&args[..], typed);

@@ -117,6 +117,7 @@ impl Allocation {
     }
 
     /// Allocates uninitialised device memory, from `pool` or else from the context's own.
+    #[inline(always)]
     #[track_caller]
     pub(crate) fn device<T>(
         stream: &Stream,
@@ -133,33 +134,34 @@ impl Allocation {
         }
         let pool = pool.map_or_else(|| ctx.own_pool(), Ok)?;
         let kind = Kind::Pooled { home: stream.clone(), pool: Arc::clone(pool) };
-        let (mut tracker, exact) = (None, bytes_of::<T>(len)?);
-        let mut allocation = Self::aligned::<T>(ctx, len, kind, |bytes| {
-            if let Some(cached) =
-                pool.caches.suits(bytes).then(|| pool.caches.take(stream, bytes)).flatten()
-            {
-                tracker = Some(Tracker::written_by(&stream.queue().lock(), exact));
-                return Ok(cached);
-            }
-            ctx.with_room(bytes, || {
-                let queue = stream.queue().lock();
+        let (exact, spare) =
+            (bytes_of::<T>(len)?, align_of::<T>().saturating_sub(DRIVER_ALIGNMENT));
+        let bytes = exact + spare;
+        ctx.scope(|| {
+            let cached = pool.caches.suits(bytes).then(|| pool.caches.take(stream, bytes));
+            match cached.flatten() {
+                Some(cached) => address = cached,
                 // SAFETY: the output is valid, and both handles are live.
-                unsafe {
-                    driver!(cuMemAllocFromPoolAsync(
-                        &mut address,
-                        bytes,
-                        pool.as_raw(),
-                        queue.raw()
-                    ))?
-                };
-                // The allocation is itself work, which other streams must wait for.
-                tracker = Some(Tracker::written_by(&queue, exact));
-                Ok(())
-            })?;
-            Ok(address)
+                None => ctx.with_room(bytes, || unsafe {
+                    let (pool, queue) = (pool.as_raw(), stream.queue().lock());
+                    driver!(cuMemAllocFromPoolAsync(&mut address, bytes, pool, queue.raw()))
+                })?,
+            }
+            Ok(())
         })?;
-        allocation.tracker = tracker.expect("the allocation has succeeded");
-        Ok(allocation)
+        let start = address.next_multiple_of(align_of::<T>() as u64);
+        Ok(Self {
+            address: start.into(),
+            host: start as usize,
+            padding: (start - address) as usize,
+            bytes: exact,
+            kind,
+            // The allocation is itself work, which other streams must wait for.
+            tracker: Tracker::written_by(&stream.queue().lock(), exact),
+            ownership: Ownership::owned(),
+            ctx: ctx.clone(),
+            before_free: OnceLock::new(),
+        })
     }
 
     /// Allocates zeroed pinned memory that every context can reach.

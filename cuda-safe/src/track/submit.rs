@@ -139,18 +139,32 @@ impl Stream {
         &self,
         accesses: [Option<Access<'a>>; N],
         more: &[Access<'a>],
+        work: impl FnMut(CUstream) -> Result<()>,
+    ) -> Result<()> {
+        self.submit_borrowed(accesses.each_ref().map(Option::as_ref), more, work)
+    }
+
+    /// As [`submit`](Self::submit), for accesses that are not worth copying on the fast path.
+    #[inline(always)]
+    #[track_caller]
+    pub(crate) fn submit_borrowed<'a, const N: usize>(
+        &self,
+        accesses: [Option<&Access<'a>>; N],
+        more: &[Access<'a>],
         mut work: impl FnMut(CUstream) -> Result<()>,
     ) -> Result<()> {
         self.context().scope(|| {
-            let all = || accesses.iter().flatten().chain(more);
             if self.is_plain() {
                 let queue = self.queue().lock();
                 let (segment, ctx) = (queue.segment().id, self.context());
-                if all().all(|a| a.repeats_use_in(segment) && a.is_reachable_from(ctx)) {
+                let repeats =
+                    |a: &Access<'_>| a.repeats_use_in(segment) && a.is_reachable_from(ctx);
+                if accesses.iter().all(|a| a.is_none_or(repeats)) && more.iter().all(repeats) {
                     return work(queue.raw());
                 }
             }
-            self.submit_slowly(&all().copied().collect::<SmallVec<[_; 8]>>(), &mut work)
+            let all = accesses.into_iter().flatten().chain(more);
+            self.submit_slowly(&all.copied().collect::<SmallVec<[_; 8]>>(), &mut work)
         })
     }
 

@@ -32,6 +32,7 @@ pub(crate) trait Tracked: Send + Sync {
 }
 
 /// Shares `value`, and lets an access to it lead back to it.
+#[inline(always)]
 pub(crate) fn share<T: Tracked + 'static>(value: T) -> Arc<T> {
     let shared = Arc::new(value);
     _ = shared.tracker().owner.set(Arc::<T>::downgrade(&shared));
@@ -103,6 +104,7 @@ impl Stamp for Arc<Segment> {
 }
 
 impl Tracker {
+    #[inline]
     pub(crate) fn new(bytes: usize) -> Self {
         static MADE: AtomicU64 = AtomicU64::new(0);
         let (fast_owner, owner, holders, state) = Default::default();
@@ -148,6 +150,7 @@ impl Tracker {
     }
 
     /// For memory whose allocation, or other earlier work, is in the open segment of `queue`.
+    #[inline(always)]
     pub(crate) fn written_by(queue: &LockedQueue<'_>, bytes: usize) -> Self {
         let (mut tracker, segment) = (Self::new(bytes), queue.segment());
         let state = tracker.state.get_mut();

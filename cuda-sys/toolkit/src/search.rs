@@ -146,6 +146,10 @@ impl Search {
 
     /// Finds a libclang that loads: `LIBCLANG_PATH`, the system's folders, the conda prefix,
     /// Python's `libclang` wheel, the cache folder; and then a download, if allowed.
+    ///
+    /// # Errors
+    ///
+    /// It fails if there is none, or if `LIBCLANG_PATH` is wrong. The error lists each place tried.
     pub fn libclang(&self) -> Result<Libclang, Error> {
         if let Some(path) = self.variable("LIBCLANG_PATH").map(Path::new) {
             return Libclang::open(path, "LIBCLANG_PATH").map_err(|why| {
@@ -187,6 +191,10 @@ impl Search {
     }
 
     /// Finds the C++ compiler that nvcc will call: `NVCC_CCBIN`, `CXX`, or the platform's own.
+    ///
+    /// # Errors
+    ///
+    /// It fails if that compiler does not run.
     pub fn host_compiler(&self) -> Result<HostCompiler, Error> {
         let named = ["NVCC_CCBIN", "CXX"].into_iter().find_map(|name| self.variable(name));
         HostCompiler::open(named)

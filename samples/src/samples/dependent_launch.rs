@@ -24,8 +24,8 @@ pub(super) fn run() -> Result<()> {
     let ordinary = Launch::new(1, N as u32);
     for (name, launch) in [("ordinary:", ordinary), ("dependent:", ordinary.dependent())] {
         let mut x = stream.zeros::<u32>(N)?;
-        // SAFETY: the kernel touches `N` elements of each buffer, and waits before it touches `x`.
         let chain = stream.capture(|s| {
+            // SAFETY: the kernel touches `N` elements of each buffer, and waits before it touches `x`.
             (0..kernels).try_for_each(|_| unsafe { step(s, launch, &weights, &mut x) })
         });
         let (graph, ()) = chain.map_err(Skip::if_missing)?;

@@ -59,7 +59,11 @@ fn a_future_that_is_awaited_in_a_callback_fails_and_a_download_works() -> Result
         let awaited = block_on(stream.download_async(&x)).map_err(|error| error.kind());
         said.send((awaited, stream.download(&x).unwrap())).unwrap();
     })?;
-    assert_eq!(heard.recv_timeout(PATIENCE), Ok((Err(ErrorKind::Deadlock), vec![5])));
+    let (awaited, downloaded) = heard.recv_timeout(PATIENCE).unwrap();
+    // A GPU may finish while the call polls, and then the future has nothing to wait for.
+    let was_ready = !cuda_sim::is_installed() && awaited == Ok(vec![5]);
+    assert!(was_ready || awaited == Err(ErrorKind::Deadlock), "{awaited:?}");
+    assert_eq!(downloaded, [5]);
     gpu.a.synchronize()
 }
 

@@ -7,6 +7,10 @@ use cuda_safe::{Buffer, Context, MemoryMut, Pod, Result, Stream};
 use cudarc::driver::{CudaContext, CudaSlice, CudaStream, DevicePtrMut};
 
 /// cudarc's stream as one of ours, which keeps it alive.
+///
+/// # Errors
+///
+/// It fails if the driver does.
 pub fn stream_of(theirs: &Arc<CudaStream>) -> Result<Stream> {
     let ctx = Context::primary(theirs.context().ordinal())?;
     // SAFETY: it is a stream of that context, and lives as long as its owner.
@@ -14,6 +18,10 @@ pub fn stream_of(theirs: &Arc<CudaStream>) -> Result<Stream> {
 }
 
 /// cudarc's memory as a buffer, whose uses follow cudarc's. cudarc frees it after the last of them.
+///
+/// # Errors
+///
+/// It fails if the driver does.
 pub fn buffer_of<T: Pod + Send + Sync>(mut theirs: CudaSlice<T>) -> Result<Buffer<T>> {
     let (stream, len) = (Arc::clone(theirs.stream()), theirs.len());
     // This makes its stream wait for its uses on cudarc's other streams.
@@ -23,6 +31,10 @@ pub fn buffer_of<T: Pod + Send + Sync>(mut theirs: CudaSlice<T>) -> Result<Buffe
 }
 
 /// Lends `f` our stream and our memory as cudarc's types. That is ordered as a write.
+///
+/// # Errors
+///
+/// It fails if the memory cannot be used on that stream.
 ///
 /// # Safety
 ///

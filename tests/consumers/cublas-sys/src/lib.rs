@@ -43,6 +43,10 @@ functions! {
 
 impl Cublas {
     /// Opens the library of the toolkit that cuda-sys was built with, or else the system's.
+    ///
+    /// # Errors
+    ///
+    /// It fails if the library, or one of its functions, is missing.
     pub fn load() -> Result<Self, Error> {
         const FILE: &str = env!("CUBLAS_FILE");
         // SAFETY: NVIDIA's libraries may be loaded at any time.
