@@ -1,6 +1,12 @@
 #include <cuda.h>
 
-constexpr int kTileWidth = 32, kTileHeight = 8;
+// The oldest architectures lack this annotation, and the kernel does nothing on them anyway.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#undef __grid_constant__
+#define __grid_constant__
+#endif
+
+[[maybe_unused]] constexpr int kTileWidth = 32, kTileHeight = 8;
 
 /// Doubles one tile of a matrix for each block, which has one thread for each element of a tile.
 ///

@@ -29,7 +29,9 @@ const GENERATED: [&str; 10] = [
 pub(crate) fn run(write: bool) -> Result<bool> {
     let target = workspace().join("target");
     let mut doc = cargo("doc")?;
-    doc.args(["--workspace", "--no-deps", "--lib", "--target-dir"]).arg(&target);
+    // The tests have no API, and their kernels take long to compile.
+    doc.args(["--workspace", "--exclude", "cuda-tests", "--no-deps", "--lib", "--target-dir"]);
+    doc.arg(&target);
     ensure!(doc.status()?.success(), "rustdoc failed.");
 
     let mut found = BTreeSet::new();
