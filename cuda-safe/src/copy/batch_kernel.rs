@@ -52,8 +52,8 @@ impl BatchCopyKernel {
 
     /// Runs the kernel once with nothing to copy, and then a small copy, and waits for both.
     ///
-    /// The driver leaves part of the loading of modules, such as making the heap for `malloc`, to the
-    /// context's next kernel, and waits for the whole device there. A small copy is a kernel too.
+    /// With some modules loaded, a context's first kernel or small device copy waits for the whole
+    /// device, and so never ends behind a flag. The tests in `flags::abandoned` showed that on R580.
     pub(crate) fn run_once(ctx: &Context) -> Result<()> {
         outside_capture(|| {
             let (function, stream) = (Self::function(ctx)?, ctx.new_stream()?);

@@ -53,7 +53,7 @@ impl Caches {
         bytes <= LARGEST && self.enabled.load(Relaxed)
     }
 
-    /// Two wrappers of one context have a pool each and share their streams. A stream caches for the
+    /// Two wrappers of one context have a pool each, and a stream can use both. A stream caches for the
     /// pool that came first.
     #[inline]
     fn has(&self, cache: &Cache) -> bool {

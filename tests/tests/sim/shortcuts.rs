@@ -105,9 +105,9 @@ fn two_wrappers_of_a_context_never_count_each_others_cached_buffers() {
         let first = a.context();
         let second =
             unsafe { cuda_safe::Context::borrow_raw(first.as_raw(), first.clone()) }.unwrap();
-        let streams = [first, &second].map(|ctx| ctx.default_stream());
-        streams.iter().for_each(|stream| drop(stream.zeros::<u8>(256).unwrap()));
-        let _reused = [(); 2].map(|()| streams[0].zeros::<u8>(256).unwrap());
-        assert_eq!([first, &second].map(|ctx| ctx.pool().unwrap().usage().unwrap().cached), [0, 0]);
+        let pools = [first, &second].map(|ctx| ctx.pool().unwrap());
+        pools.iter().for_each(|pool| drop(a.zeros_in::<u8>(pool, 256).unwrap()));
+        let _reused = [(); 2].map(|()| a.zeros::<u8>(256).unwrap());
+        assert_eq!(pools.map(|pool| pool.usage().unwrap().cached), [0, 0]);
     });
 }
