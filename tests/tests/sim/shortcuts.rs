@@ -106,7 +106,7 @@ fn two_wrappers_of_a_context_never_count_each_others_cached_buffers() {
         let second =
             unsafe { cuda_safe::Context::borrow_raw(first.as_raw(), first.clone()) }.unwrap();
         let pools = [first, &second].map(|ctx| ctx.pool().unwrap());
-        pools.iter().for_each(|pool| drop(a.zeros_in::<u8>(pool, 256).unwrap()));
+        drop(pools.each_ref().map(|pool| a.zeros_in::<u8>(pool, 256).unwrap()));
         let _reused = [(); 2].map(|()| a.zeros::<u8>(256).unwrap());
         assert_eq!(pools.map(|pool| pool.usage().unwrap().cached), [0, 0]);
     });
