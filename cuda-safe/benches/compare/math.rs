@@ -3,11 +3,11 @@
 use std::ptr;
 
 use anyhow::Result;
-use cuda_math::{Blas, Fft, Matrix, MatrixMut, Random};
+use cuda_math::{Blas, Fft, Matmul, Matrix, MatrixMut, Random};
 use cuda_safe::half::f16;
 use cuda_safe::num_complex::Complex32;
-use cuda_safe::sys::runtime::CUDA_R_16F;
-use cuda_safe::sys::{cublas::*, cufft::*, curand::*};
+use cuda_safe::sys::runtime::{CUDA_R_16F, CUDA_R_32F};
+use cuda_safe::sys::{cublas::*, cublaslt::*, cufft::*, curand::*};
 use cuda_safe::{Stream, check};
 
 use crate::race::{Races, Side, Work, timed};
@@ -28,6 +28,7 @@ fn race(
 
 pub(crate) fn run(races: &mut Races, stream: &Stream) -> Result<()> {
     products(races, stream)?;
+    [64, 2048].into_iter().try_for_each(|size| light_product(races, stream, size))?;
     transforms(races, stream)?;
     numbers(races, stream)
 }
@@ -73,6 +74,47 @@ fn products(races: &mut Races, stream: &Stream) -> Result<()> {
     }
     // SAFETY: nothing uses it any more.
     Ok(unsafe { check!(cublasDestroy_v2(raw)) }?)
+}
+
+/// cuBLASLt. The raw side has its descriptors and its algorithm beforehand, as ours has in its cache.
+fn light_product(races: &mut Races, stream: &Stream, size: usize) -> Result<()> {
+    let (blas, workspace) = (Blas::new(stream.context())?, stream.zeros::<u8>(32 << 20)?);
+    let (a, mut c) = (stream.zeros::<f16>(size * size)?, stream.zeros::<f16>(size * size)?);
+    let (n, bytes, factors) = (size as u64, workspace.len(), [1.0_f32, 0.0]);
+    let [alpha, beta] = factors.each_ref().map(|x| ptr::from_ref(x).cast());
+    let (mut handle, mut operation, mut layout, mut limits) = Default::default();
+    let (mut choice, mut found) = (cublasLtMatmulHeuristicResult_t::default(), 0);
+    // SAFETY: the outputs are valid, each matrix has `n` by `n` elements, and the workspace has `bytes`.
+    #[rustfmt::skip]
+    unsafe {
+        check!(cublasCreate_v2(&mut handle))?;
+        check!(cublasLtMatmulDescCreate(&mut operation, CUBLAS_COMPUTE_32F, CUDA_R_32F))?;
+        check!(cublasLtMatrixLayoutCreate(&mut layout, CUDA_R_16F, n, n, n as i64))?;
+        check!(cublasLtMatmulPreferenceCreate(&mut limits))?;
+        let (most, value) = (CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, ptr::from_ref(&bytes).cast());
+        check!(cublasLtMatmulPreferenceSetAttribute(limits, most, value, size_of_val(&bytes)))?;
+        check!(cublasLtMatmulAlgoGetHeuristic(
+            handle.cast(), operation, layout, layout, layout, layout, limits, 1, &mut choice, &mut found
+        ))?;
+        anyhow::ensure!(found == 1, "cuBLASLt has no algorithm");
+        race(races, stream, &format!("cuBLASLt product, {size} cubed"), |side| {
+            if side == Side::Safe {
+                let [left, right] = [(); 2].map(|()| Matrix::column_major(&a, size, size));
+                let out = MatrixMut::column_major(&mut c, size, size);
+                return blas.matmul(stream, Matmul::new(), left, right, out);
+            }
+            let [a, c, workspace] = [a.as_raw(), c.as_raw(), workspace.as_raw()].map(|at| at as *mut _);
+            check!(cublasLtMatmul(
+                handle.cast(), operation, alpha, a, layout, a, layout, beta, c, layout, c, layout,
+                &choice.algo, workspace, bytes, stream.as_raw()
+            ))
+        });
+        check!(cublasLtMatmulPreferenceDestroy(limits))?;
+        check!(cublasLtMatrixLayoutDestroy(layout))?;
+        check!(cublasLtMatmulDescDestroy(operation))?;
+        check!(cublasDestroy_v2(handle))?;
+    };
+    Ok(())
 }
 
 fn transforms(races: &mut Races, stream: &Stream) -> Result<()> {
