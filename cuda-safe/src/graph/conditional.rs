@@ -4,6 +4,7 @@
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use cuda_sys::driver::*;
 
@@ -58,7 +59,13 @@ const SWITCH: CUgraphConditionalNodeType = CUgraphConditionalNodeType(2);
 /// - If a body's closure fails, the whole capture fails.
 /// - The graph cannot become the child of another, and cannot be [updated](crate::Graph::update).
 #[doc(alias("cudaGraphConditionalHandle", "CUgraphConditionalHandle"))]
-pub struct Condition(Arc<RawCondition>);
+pub struct Condition {
+    raw: Arc<RawCondition>,
+    /// Whether it has been a kernel's argument since the body of its loop began.
+    passed: AtomicBool,
+    /// Whether its handle has been handed out, and so could reach any kernel.
+    exposed: AtomicBool,
+}
 
 /// The type of a kernel's `cudaGraphConditionalHandle` parameter. It takes a `&`[`Condition`], or the
 /// `u64` of a handle that you made yourself.
@@ -83,7 +90,11 @@ impl Arg<ConditionHandle> for &Condition {}
 
 impl Lower<ConditionHandle> for &Condition {
     fn lower(&mut self) -> Lowered<'_, ConditionHandle> {
-        Lowered { value: ConditionHandle(self.0.handle), access: Some(self.0.tracker.everything()) }
+        self.passed.store(true, Relaxed);
+        Lowered {
+            value: ConditionHandle(self.raw.handle),
+            access: Some(self.raw.tracker.everything()),
+        }
     }
 }
 
@@ -98,7 +109,8 @@ impl Lower<ConditionHandle> for u64 {
 impl Condition {
     /// Returns the driver's handle, which is valid in the graph that is being captured.
     pub fn as_raw(&self) -> CUgraphConditionalHandle {
-        self.0.handle
+        self.exposed.store(true, Relaxed);
+        self.raw.handle
     }
 }
 
@@ -116,9 +128,10 @@ impl Stream {
         Version::require_driver(Version::new(12, 4), "a conditional node")?;
         ctx.scope(|| {
             let home = recorder.partition().map_or(Ok(ctx.as_raw()), |part| part.as_context())?;
-            let condition = Condition(share(Capture::of(&recorder).new_condition(home, initial)?));
+            let raw = share(Capture::of(&recorder).new_condition(home, initial)?);
+            let condition = Condition { raw, passed: false.into(), exposed: false.into() };
             // The driver sets it once for each replay, but the body around it may run many times.
-            if condition.0.is_nested {
+            if condition.raw.is_nested {
                 let module = Module::from_ptx(ctx, include_str!("set_condition.ptx"))?;
                 let set = module.kernel::<(ConditionHandle, u32)>("set_condition")?;
                 // SAFETY: the kernel has those parameters, and touches no memory.
@@ -188,6 +201,7 @@ impl Stream {
     /// # Errors
     ///
     /// It fails as [`if_then`](Self::if_then) does.
+    /// It also fails if no kernel in the body takes the condition, since the loop could never end.
     #[doc(alias = "cudaGraphCondTypeWhile")]
     #[track_caller]
     pub fn while_loop(
@@ -196,7 +210,18 @@ impl Stream {
         body: impl FnOnce(&Condition) -> Result<()>,
     ) -> Result<()> {
         let mut body = Some(body);
-        let record = &mut |_| body.take().expect(ONCE)(&condition);
+        let endless = Error::refused(
+            ErrorKind::Capture,
+            "no kernel in the loop's body takes its `Condition`, so the loop could never end; pass it \
+             to a kernel that calls `cudaGraphSetConditional`",
+        );
+        let mut endless = Some(endless);
+        let record = &mut |_| {
+            condition.passed.store(false, Relaxed);
+            body.take().expect(ONCE)(&condition)?;
+            let can_end = condition.passed.load(Relaxed) || condition.exposed.load(Relaxed);
+            endless.take().filter(|_| !can_end).map_or(Ok(()), Err)
+        };
         self.conditional(&condition, CU_GRAPH_COND_TYPE_WHILE, 1, record)
     }
 
@@ -217,7 +242,7 @@ impl Stream {
         let (recorder, ctx) = (self.recorder_for_conditional()?, self.context());
         let (capture, temporaries) = (Capture::of(&recorder), Temporaries::of(&recorder));
         let caller = std::panic::Location::caller();
-        let node = ctx.scope(|| capture.add_conditional(&condition.0, kind, count))?;
+        let node = ctx.scope(|| capture.add_conditional(&condition.raw, kind, count))?;
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             (0..).zip(&node.bodies).try_for_each(|(case, body)| {
                 ctx.scope(|| capture.enter(*body)).map_err(|error| error.at(caller))?;
@@ -233,6 +258,6 @@ const ONCE: &str = "the node has one body";
 
 impl fmt::Debug for Condition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Condition").field(&self.as_raw()).finish()
+        f.debug_tuple("Condition").field(&self.raw.handle).finish()
     }
 }

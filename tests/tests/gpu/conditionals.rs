@@ -135,6 +135,8 @@ fn misuse_is_refused_and_leaves_the_stream_usable() -> Result<()> {
     says(s.capture(|s| s.new_condition(1).map(drop)), "controls nothing");
     says(in_if(&mut || s.launch_host(|| ())), "cannot call a host function");
     says(in_if(&mut || s.download(&x).map(drop)), "captur");
+    let endless = |s: &Stream| s.while_loop(s.new_condition(1)?, |_| s.fill(&mut x, 0));
+    says(s.capture(endless), "could never end");
     let mut kept = None;
     says(in_if(&mut || s.zeros::<i32>(1).map(|buffer| kept = Some(buffer))), "body");
     let in_another_body = |s: &Stream| {

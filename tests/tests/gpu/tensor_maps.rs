@@ -119,3 +119,19 @@ fn a_store_is_ordered_as_a_write_and_stays_in_the_array_even_in_a_graph() {
         Ok(())
     });
 }
+
+#[test]
+fn a_kernel_from_nvrtc_takes_a_map_too() {
+    on_hopper(|s, _| {
+        let source = cuda_safe::nvrtc::Program::new(include_str!("../../kernels/hopper.cu"));
+        let ptx = source.compile_ptx(s.context().device())?;
+        let module = cuda_safe::Module::from_image(s.context(), ptx.as_bytes())?;
+        type Map = cuda_safe::sys::driver::CUtensorMap;
+        let load_box = module.kernel::<(Map, i32, i32, *mut u32, u32)>("load_box")?;
+        let (x, mut out) = (s.upload(&Vec::from_iter(1..=8_u32))?, s.zeros(8)?);
+        let map = Tiled::new([4, 2], [4, 2]).map(&x)?;
+        unsafe { load_box.launch(s, one(), (&map, 0, 0, &mut out, 32))? };
+        assert_eq!(s.download(&out)?, Vec::from_iter(1..=8));
+        Ok(())
+    });
+}
