@@ -5,18 +5,17 @@ use std::cell::Cell;
 use std::collections::VecDeque;
 use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{iter, mem, thread};
 
-use crate::raw::{Condvar, Mutex, lock, rank};
-
 const IDLE_LIFETIME: Duration = Duration::from_secs(5);
 
-static POOL: Mutex<rank::List, Pool> =
-    Mutex::new(Pool { tickets: VecDeque::new(), threads: 0, asleep: 0 });
+/// This is the standard library's mutex, and no other lock is taken under it. The ranked mutex's
+/// condition variable wakes its threads one after another, which takes longer than a copy of 4 MiB.
+static POOL: Mutex<Pool> = Mutex::new(Pool { tickets: VecDeque::new(), threads: 0, asleep: 0 });
 static TICKET_ADDED: Condvar = Condvar::new();
 static CALLERS: AtomicUsize = AtomicUsize::new(0);
 
@@ -40,6 +39,10 @@ struct Job {
 unsafe impl Send for Job {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Job {}
+
+fn lock_pool() -> MutexGuard<'static, Pool> {
+    POOL.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// How many cores this thread may use. Asking reads files, so the answer is kept for a second.
 pub(super) fn cores() -> usize {
@@ -77,7 +80,7 @@ impl Helpers {
             return;
         }
         self.0.hired.fetch_add(missing, Relaxed);
-        let mut pool = lock(&POOL);
+        let mut pool = lock_pool();
         pool.tickets.extend(iter::repeat_n(Arc::clone(&self.0), missing));
         let unmanned = pool.tickets.len().saturating_sub(pool.asleep).min(missing);
         let new = unmanned.min((all_threads - 1).saturating_sub(pool.threads));
@@ -87,7 +90,7 @@ impl Helpers {
         TICKET_ADDED.notify_all();
         for _ in 0..new {
             if thread::Builder::new().name("cuda-copy".into()).spawn(serve).is_err() {
-                lock(&POOL).threads -= 1;
+                lock_pool().threads -= 1;
             }
         }
     }
@@ -100,7 +103,7 @@ impl Helpers {
 
 impl Drop for Helpers {
     fn drop(&mut self) {
-        lock(&POOL).tickets.retain(|ticket| !Arc::ptr_eq(ticket, &self.0));
+        lock_pool().tickets.retain(|ticket| !Arc::ptr_eq(ticket, &self.0));
         while self.0.at_work.load(Acquire) > 0 {
             thread::yield_now();
         }
@@ -119,9 +122,11 @@ fn serve() {
 }
 
 fn next_job() -> Option<Arc<Job>> {
-    let mut pool = lock(&POOL);
+    let mut pool = lock_pool();
     pool.asleep += 1;
-    pool.wait_while_for(&TICKET_ADDED, IDLE_LIFETIME, |pool| pool.tickets.is_empty());
+    let woken =
+        TICKET_ADDED.wait_timeout_while(pool, IDLE_LIFETIME, |pool| pool.tickets.is_empty());
+    let (mut pool, _) = woken.unwrap_or_else(PoisonError::into_inner);
     pool.asleep -= 1;
     let job = pool.tickets.pop_front();
     match &job {
