@@ -67,8 +67,9 @@ pub enum Compute {
 }
 
 struct Shared {
-    /// The workers that no call is using, least recently used first.
-    idle: Mutex<Vec<Worker>>,
+    /// The workers that no call is using, least recently used first. Each call moves one out and back.
+    #[allow(clippy::vec_box)]
+    idle: Mutex<Vec<Box<Worker>>>,
     ctx: Context,
 }
 
@@ -94,7 +95,7 @@ pub(crate) struct Call<'a> {
 
 impl Worker {
     #[track_caller]
-    fn new(ctx: &Context) -> Result<Self> {
+    fn new(ctx: &Context) -> Result<Box<Self>> {
         // SAFETY: the output is valid, and each later call gets the handle that it gave.
         let handle = unsafe {
             let create = |raw: &mut _| check!(cublasCreate_v2(raw));
@@ -106,7 +107,13 @@ impl Worker {
             ))?;
             handle
         };
-        Ok(Self { handle, workspace: None, stream: None, caller: None, plans: Plans::default() })
+        Ok(Box::new(Self {
+            handle,
+            workspace: None,
+            stream: None,
+            caller: None,
+            plans: Plans::default(),
+        }))
     }
 
     #[inline]

@@ -56,17 +56,23 @@ impl RawContext {
     }
 
     /// Makes this context current, and says whether that must be undone.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     fn enter(&self) -> Result<bool> {
         // Other code may change the current context at any time, so it is never cached.
         let mut current = ptr::null_mut();
-        // SAFETY: `current` is a valid output, and `self` keeps its own handle live.
+        // SAFETY: `current` is a valid output.
+        unsafe { driver!(cuCtxGetCurrent(&mut current))? };
+        if current == self.raw.0 { Ok(false) } else { self.replace(current) }
+    }
+
+    /// As [`enter`](Self::enter), when another context is current, or none.
+    #[inline(never)]
+    #[track_caller]
+    fn replace(&self, current: CUcontext) -> Result<bool> {
+        // SAFETY: `self` keeps its own handle live.
         unsafe {
-            driver!(cuCtxGetCurrent(&mut current))?;
-            if current == self.raw.0 {
-                Ok(false)
-            } else if current.is_null() && self.primary {
+            if current.is_null() && self.primary {
                 driver!(cuCtxSetCurrent(self.raw.0)).map(|()| false)
             } else {
                 driver!(cuCtxPushCurrent(self.raw.0)).map(|()| true)

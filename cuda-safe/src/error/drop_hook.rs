@@ -62,8 +62,13 @@ pub fn report_drop(outcome: Result<()>) {
 }
 
 /// Disposes of a destructor's outcome.
+#[inline]
 pub(crate) fn report(outcome: Result<()>) {
-    let Err(error) = outcome else { return };
+    outcome.unwrap_or_else(report_error);
+}
+
+#[cold]
+fn report_error(error: Error) {
     // The process is ending, and the driver has freed everything already. Or it is all the parent's.
     if error.code() == Some(Code::Driver(CUDA_ERROR_DEINITIALIZED))
         || error.kind() == ErrorKind::Forked

@@ -215,7 +215,7 @@ pub(super) fn record<R, E: From<Error>>(
             Ok((Work::Graph(RawGraph::wrap(origin.context(), raw, Ownership::owned())?), resources))
         }
     });
-    Temporaries::of(&origin).end();
+    Temporaries::end(capture);
     let result = outcome.unwrap_or_else(|panic| resume_unwind(panic))?;
     let (work, resources) = recorded.map_err(|error| error.at(caller))?;
     Ok((work, resources, result))

@@ -84,6 +84,10 @@ impl Tracked for RawCondition {
     fn tracker(&self) -> &Tracker {
         &self.tracker
     }
+
+    fn tracker_mut(&mut self) -> &mut Tracker {
+        &mut self.tracker
+    }
 }
 
 impl Arg<ConditionHandle> for &Condition {}

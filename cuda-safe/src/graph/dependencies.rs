@@ -5,7 +5,6 @@ use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
 use crate::track::{ResourceSet, overlap};
 
@@ -187,27 +186,24 @@ impl Dependencies {
         old: &ResourceSet,
         new: &ResourceSet,
     ) -> Vec<[usize; 2]> {
-        let [old, new] = [old, new].map(|resources| {
-            let mut uses: SmallVec<[_; 8]> = uses_of(node, resources).collect();
-            uses.sort_unstable();
-            uses
-        });
-        for (key, gone) in old.iter().filter(|gone| new.binary_search(gone).is_err()) {
-            let Some(index) = self.indexes.get_mut(key) else { continue };
+        old.each_use_unlike(new, |key, Range { start, end }, write| {
+            let gone = Use { start, end, write, node };
+            let Some(index) = self.indexes.get_mut(&key) else { return };
             index.recent.clear();
-            index.by_range.remove(&(gone.class(), *gone));
-            index.writes -= usize::from(gone.write);
+            index.by_range.remove(&(gone.class(), gone));
+            index.writes -= usize::from(write);
             if index.by_range.is_empty() {
-                self.indexes.remove(key);
+                self.indexes.remove(&key);
             }
-        }
+        });
         let (mut before, mut after) = (Vec::new(), Vec::new());
-        for (key, added) in new.iter().filter(|added| old.binary_search(added).is_err()) {
-            let index = self.indexes.entry(*key).or_default();
+        new.each_use_unlike(old, |key, Range { start, end }, write| {
+            let added = Use { start, end, write, node };
+            let index = self.indexes.entry(key).or_default();
             index.recent.clear();
-            index.neighbours(*added, &mut before, &mut after);
-            index.insert(*added);
-        }
+            index.neighbours(added, &mut before, &mut after);
+            index.insert(added);
+        });
         let edges = before
             .into_iter()
             .map(|from| [from, node])

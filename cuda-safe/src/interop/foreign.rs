@@ -68,19 +68,20 @@ impl<'a> Foreign<'a> {
     /// wait for a thread that does. It could deadlock, or queue work out of order.
     #[inline]
     #[allow(unsafe_code)]
-    pub unsafe fn locked(self) -> Self {
-        Self { locked: true, ..self }
+    pub unsafe fn locked(mut self) -> Self {
+        self.locked = true;
+        self
     }
 
     /// Says that the work reads `memory`.
     pub fn reads(mut self, memory: &'a impl Resource) -> Self {
-        self.accesses.extend(access(memory, false));
+        self.declare(access(memory, false));
         self
     }
 
     /// Says that the work writes `memory`, and perhaps reads it.
     pub fn writes(mut self, memory: &'a mut impl ResourceMut) -> Self {
-        self.accesses.extend(access_mut(memory));
+        self.declare(access_mut(memory));
         self
     }
 
@@ -92,6 +93,7 @@ impl<'a> Foreign<'a> {
     /// # Errors
     ///
     /// It fails as [`run`](Self::run) does.
+    #[inline]
     #[track_caller]
     pub fn run_on<A: Operands + 'a, R>(
         mut self,
@@ -99,7 +101,7 @@ impl<'a> Foreign<'a> {
         f: impl FnOnce(CUstream, A::Pointers) -> R,
     ) -> Result<R> {
         let pointers = operands.declare(&mut self);
-        self.run(|stream| f(stream, pointers))
+        self.submit(|stream| f(stream, pointers))
     }
 
     /// Makes the stream wait for whatever the work would race, and calls `f` with the stream's handle
@@ -115,6 +117,19 @@ impl<'a> Foreign<'a> {
     /// declared memory, and with `Inaccessible` if some is unmapped or protected.
     #[track_caller]
     pub fn run<R>(self, f: impl FnOnce(CUstream) -> R) -> Result<R> {
+        self.submit(f)
+    }
+
+    #[inline]
+    fn declare(&mut self, access: Option<Access<'a>>) {
+        if let Some(access) = access {
+            self.accesses.push(access);
+        }
+    }
+
+    #[inline]
+    #[track_caller]
+    fn submit<R>(&self, f: impl FnOnce(CUstream) -> R) -> Result<R> {
         let (mut f, mut outcome) = (Some(f), None);
         // The panic waits until the ordering state is whole again.
         let mut work = |raw| {
@@ -161,7 +176,7 @@ macro_rules! operands {
             {
                 let $this = self;
                 let view: View<'a, T> = $view;
-                work.accesses.extend(view.region.access($write));
+                work.declare(view.region.access($write));
                 view.device_ptr().as_ptr()
             }
         }
@@ -196,6 +211,7 @@ macro_rules! tuples {
         impl<$first: Operands, $($rest: Operands),*> Operands for ($first, $($rest,)*) {
             type Pointers = ($first::Pointers, $($rest::Pointers,)*);
 
+            #[inline]
             #[allow(non_snake_case)]
             fn declare<'a>(self, work: &mut Foreign<'a>) -> Self::Pointers
             where

@@ -137,7 +137,7 @@ pub(crate) mod sealed {
     pub struct RawArg<'a> {
         pub(crate) value: *mut c_void,
         pub(crate) size: usize,
-        pub(crate) access: Option<Access<'a>>,
+        pub(crate) access: Option<&'a Access<'a>>,
     }
 }
 
@@ -148,7 +148,7 @@ impl<P> Lowered<'_, P> {
         RawArg {
             value: ptr::from_ref(&self.value).cast_mut().cast(),
             size: size_of::<P>(),
-            access: self.access,
+            access: self.access.as_ref(),
         }
     }
 }
@@ -258,7 +258,7 @@ macro_rules! tuples {
             ) -> Result<()> {
                 // SAFETY: the caller's promise, and the arguments have the kernel's types.
                 unsafe {
-                    launch.submit(stream, kernel, [$(self.$index.lower().erase(),)* kernel.module_arg()], None)
+                    launch.submit(stream, kernel, [$(self.$index.lower().erase(),)* kernel.module_arg().erase()], None)
                 }
             }
         }

@@ -94,7 +94,6 @@ pub(super) struct Shape {
 }
 
 impl Shape {
-    #[inline]
     pub(super) fn has_attributes(&self) -> bool {
         self.attributes != Attributes::NONE
     }
@@ -256,16 +255,31 @@ impl Launch {
         LaunchWith::from(self).writes(memory)
     }
 
+    /// Whether its numbers fit CUDA's types.
     #[inline]
+    fn fits(&self) -> bool {
+        self.grid[0] | self.grid[1] | self.grid[2] <= MAX_GRID
+            && u32::try_from(self.shared_bytes).is_ok()
+    }
+
+    /// Whether it [fits](Self::fits), has some blocks, and has no attributes.
+    #[inline]
+    pub(super) fn is_ordinary(&self) -> bool {
+        let [x, y, z] = self.grid;
+        self.fits() && x != 0 && y != 0 && z != 0 && self.attributes == Attributes::NONE
+    }
+
+    /// The grid, the block and the bytes of shared memory, of a launch that [fits](Self::fits).
+    #[inline]
+    pub(super) fn sizes(&self) -> ([u32; 3], [u32; 3], u32) {
+        (self.grid.map(|size| size as u32), self.block, self.shared_bytes as u32)
+    }
+
     #[track_caller]
     pub(super) fn shape(&self) -> Result<Shape> {
-        let Self { grid, block, shared_bytes, attributes } = *self;
-        match u32::try_from(shared_bytes) {
-            Ok(shared_bytes) if grid[0] | grid[1] | grid[2] <= MAX_GRID => {
-                Ok(Shape { grid: grid.map(|size| size as u32), block, shared_bytes, attributes })
-            }
-            _ => Err(self.too_large()),
-        }
+        let (grid, block, shared_bytes) = self.sizes();
+        let shape = Shape { grid, block, shared_bytes, attributes: self.attributes };
+        if self.fits() { Ok(shape) } else { Err(self.too_large()) }
     }
 
     #[cold]

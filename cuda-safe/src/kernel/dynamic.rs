@@ -101,9 +101,9 @@ impl Start<Dynamic> for ArgList<'_> {
             .accesses
             .iter()
             .copied()
-            .chain(lowered.iter().filter_map(|arg| arg.raw().access));
+            .chain(lowered.iter().filter_map(|arg| arg.raw().access.copied()));
         let launch = LaunchWith { launch: launch.launch, accesses: accesses.collect() };
         // SAFETY: the caller's promise, and there is a value of the right size for each parameter.
-        unsafe { launch.submit(stream, kernel, [kernel.module_arg()], Some(&mut values)) }
+        unsafe { launch.submit(stream, kernel, [kernel.module_arg().erase()], Some(&mut values)) }
     }
 }

@@ -2,13 +2,16 @@
 
 use cuda_sys::driver::{
     CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
+    CUfunction,
 };
 
 use super::Function;
 use super::attributes::Attributes;
 use super::config::Shape;
+use super::submit::Target;
 use crate::device::Attribute;
 use crate::error::{Error, Result};
+use crate::stream::Stream;
 
 pub(super) enum Verdict {
     /// The kernel had only to be allowed more shared memory, and now is.
@@ -17,27 +20,30 @@ pub(super) enum Verdict {
     Unknown,
 }
 
-/// Fails if the launch is over a limit. An ordinary one takes a single driver call to tell.
-pub(super) fn check(function: &Function, shape: &Shape) -> Result<()> {
-    let Shape {
+/// Returns the kernel's handle, unless the launch is over a limit. For an ordinary launch, only the
+/// size of its block can be.
+pub(super) fn check(kernel: &dyn Target, stream: &Stream, shape: &Shape) -> Result<CUfunction> {
+    let function = || kernel.function(stream).map(|function| function.on(stream));
+    if let Shape {
         grid: [_, 1, 1],
         block: [x, y, 1],
         shared_bytes: 0,
         attributes: Attributes { cluster: None, cooperative: false, .. },
     } = *shape
-    else {
-        return examine(function, shape)?.into_result();
-    };
-    match (1..=function.get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?)
-        .contains(&x.saturating_mul(y))
     {
-        true => Ok(()),
-        false => examine(function, shape)?.into_result(),
+        let ask = |f: Function| Ok((f.as_raw(), f.get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?));
+        let (raw, max_threads) =
+            kernel.known_function().map_or_else(|| ask(function()?), Ok::<_, Error>)?;
+        if (1..=max_threads).contains(&x.saturating_mul(y)) {
+            return Ok(raw);
+        }
     }
+    let function = function()?;
+    examine(&function, shape)?.into_result().map(|()| function.as_raw())
 }
 
 impl Verdict {
-    fn into_result(self) -> Result<()> {
+    pub(super) fn into_result(self) -> Result<()> {
         if let Self::Broke(limit) = self { Err(Error::invalid(limit)) } else { Ok(()) }
     }
 }

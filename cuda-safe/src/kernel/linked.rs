@@ -13,7 +13,6 @@ use cuda_sys::runtime::{
 };
 
 use super::args::{RawArg, lower};
-use super::config::Shape;
 use super::submit::Target;
 use super::{Function, Launch, LaunchWith, Variable};
 use crate::check;
@@ -243,12 +242,13 @@ impl Target for LinkedKernel {
     #[inline]
     unsafe fn launch_plainly(
         &self,
-        shape: &Shape,
+        launch: &Launch,
         stream: CUstream,
         values: *mut *mut c_void,
     ) -> Result<()> {
-        let [grid, block] = [shape.grid, shape.block].map(|[x, y, z]| dim3 { x, y, z });
-        let shared = shape.shared_bytes as usize;
+        let (grid, block, shared) = launch.sizes();
+        let ([grid, block], shared) =
+            ([grid, block].map(|[x, y, z]| dim3 { x, y, z }), shared as usize);
         // SAFETY: the stream is live, and the caller vouches for the kernel.
         forgetting(unsafe {
             check!(cudaLaunchKernel(self.as_raw(), grid, block, values, shared, stream))

@@ -6,11 +6,12 @@ use std::marker::PhantomData;
 use std::{fmt, ptr};
 
 use cuda_sys::driver::{
-    CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_NOT_FOUND, CUfunction, CUstream, cuFuncGetParamInfo,
+    CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_NOT_FOUND,
+    CUfunction, CUstream, cuFuncGetParamInfo,
 };
 
-use super::args::RawArg;
-use super::config::Shape;
+use super::args::sealed::Lowered;
+use super::config::Launch;
 use super::submit::Target;
 use super::{Args, Function, LaunchWith, Module, Signature};
 use crate::error::{Code, Error, ErrorKind, Result, check_status};
@@ -40,6 +41,7 @@ pub struct Kernel<P> {
     raw: Handle<CUfunction>,
     name: Box<str>,
     sizes: Box<[usize]>,
+    max_threads: u32,
     module: Module,
     params: PhantomData<fn(P)>,
 }
@@ -69,7 +71,9 @@ impl Module {
                 _ => error.in_kernel(name),
             }
         })?;
+        let function = Function::new(self.context(), raw, None);
         let kernel = Kernel {
+            max_threads: function.get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
             raw: Handle(raw),
             name: name.into(),
             sizes,
@@ -192,8 +196,8 @@ impl<P> Kernel<P> {
 
     /// Goes after the real arguments, where CUDA never looks, so that the module is tracked too.
     #[inline]
-    pub(super) fn module_arg(&self) -> RawArg<'_> {
-        RawArg { value: ptr::null_mut(), size: 0, access: Some(self.module.access()) }
+    pub(super) fn module_arg(&self) -> Lowered<'_, ()> {
+        Lowered { value: (), access: Some(self.module.access()) }
     }
 
     /// Returns the kernel as a [`Function`], which has its attributes, settings and occupancy.
@@ -229,15 +233,19 @@ impl<P> Target for Kernel<P> {
         Ok(self.function())
     }
 
+    fn known_function(&self) -> Option<(CUfunction, u32)> {
+        Some((self.raw.0, self.max_threads))
+    }
+
     #[inline]
     unsafe fn launch_plainly(
         &self,
-        shape: &Shape,
+        launch: &Launch,
         stream: CUstream,
         values: *mut *mut c_void,
     ) -> Result<()> {
-        let ([gx, gy, gz], [bx, by, bz]) = (shape.grid, shape.block);
-        let (f, shared, extra) = (self.raw.0, shape.shared_bytes, ptr::null_mut());
+        let ([gx, gy, gz], [bx, by, bz], shared) = launch.sizes();
+        let (f, extra) = (self.raw.0, ptr::null_mut());
         // SAFETY: the handles are live, and the caller vouches for the kernel.
         unsafe { driver!(cuLaunchKernel(f, gx, gy, gz, bx, by, bz, shared, stream, values, extra)) }
     }

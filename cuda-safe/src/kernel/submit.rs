@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::args::RawArg;
 use super::config::Shape;
 use super::limits::{self, Verdict};
-use super::{Function, LaunchWith};
+use super::{Function, Launch, LaunchWith};
 use crate::error::{Code, Error, Result};
 use crate::raw::driver;
 use crate::stream::Stream;
@@ -27,19 +27,24 @@ pub(super) trait Target {
 
     fn function(&self, stream: &Stream) -> Result<Function>;
 
+    /// Its handle and the most threads in a block, if those are known without asking the driver.
+    fn known_function(&self) -> Option<(CUfunction, u32)> {
+        None
+    }
+
     /// The code that it has, in words, unless that was checked when it was loaded.
     fn contents(&self) -> Option<&str> {
         None
     }
 
-    /// Launches it with no attributes.
+    /// Launches it with no attributes. The launch's numbers must fit CUDA's types.
     ///
     /// # Safety
     ///
     /// As for [`LaunchWith::submit`].
     unsafe fn launch_plainly(
         &self,
-        shape: &Shape,
+        launch: &Launch,
         stream: CUstream,
         values: *mut *mut c_void,
     ) -> Result<()>;
@@ -61,68 +66,70 @@ impl LaunchWith<'_> {
         args: [RawArg<'_>; N],
         values: Option<&mut [*mut c_void]>,
     ) -> Result<()> {
-        let shape = self.launch.shape().map_err(|error| error.in_kernel(kernel.name()))?;
-        if shape.grid.contains(&0) {
-            return stream.note_empty(args.map(|arg| arg.access));
-        }
-        let (mut own_values, typed) = (args.each_ref().map(|arg| arg.value), values.is_none());
+        let (mut own_values, typed) = (args.map(|arg| arg.value), values.is_none());
         let values = values.unwrap_or(&mut own_values).as_mut_ptr();
+        let call = Call { launch: self, stream, kernel, args: &args, typed, values };
+        let is_ordinary =
+            self.launch.is_ordinary() && kernel.globals().0 == Globals::None && stream.is_plain();
+        // SAFETY: the caller's promise.
+        let outcome = unsafe {
+            if is_ordinary {
+                stream.submit_borrowed(args.map(|arg| arg.access), &self.accesses, |raw| {
+                    call.declare_views();
+                    let attempt = kernel.launch_plainly(&self.launch, raw, values);
+                    attempt.or_else(|error| call.recover(error, &self.launch.shape()?, raw))
+                })
+            } else {
+                stream.context().scope(|| call.submit())
+            }
+        };
+        outcome.map_err(|error| error.in_kernel(kernel.name()))
+    }
+}
+
+/// One launch, without the types of its kernel and its arguments. Its `unsafe` methods need what
+/// [`LaunchWith::submit`] does, and the context current.
+struct Call<'a> {
+    launch: &'a LaunchWith<'a>,
+    stream: &'a Stream,
+    kernel: &'a dyn Target,
+    args: &'a [RawArg<'a>],
+    /// Whether `args` are the kernel's arguments, and not only its module.
+    typed: bool,
+    values: *mut *mut c_void,
+}
+
+impl Call<'_> {
+    /// For an unusual shape, a kernel whose module has variables, and a thread that is capturing.
+    #[inline(never)]
+    unsafe fn submit(&self) -> Result<()> {
+        let (&Self { stream, kernel, args, .. }, mut shape) = (self, self.launch.launch.shape()?);
+        if shape.grid.contains(&0) {
+            return stream.note_empty(args.iter().map(|arg| arg.access.copied()));
+        }
         if shape.attributes.dependent {
             stream.queue().note_dependent_launch();
         }
-        let launch = |raw, shape: &Shape| {
-            // SAFETY: the caller's promise.
-            let attempt = || unsafe {
-                self.declare_views(&args, typed);
-                if shape.has_attributes() {
-                    launch_with_attributes(&kernel.function(stream)?.on(stream), shape, raw, values)
-                } else {
-                    kernel.launch_plainly(shape, raw, values)
-                }
-            };
-            attempt().or_else(|error| recover(error, kernel, stream, shape, &attempt))
-        };
-        if kernel.globals().0 == Globals::None && stream.is_plain() {
-            let accesses = args.each_ref().map(|arg| arg.access.as_ref());
-            return stream
-                .submit_borrowed(accesses, &self.accesses, |raw| launch(raw, &shape))
-                .map_err(|error| error.in_kernel(kernel.name()));
-        }
-        let args = (&args[..], typed);
-        // SAFETY: the caller's promise.
-        stream
-            .context()
-            .scope(|| unsafe { self.submit_slowly(stream, kernel, shape, args, &launch) })
-            .map_err(|error| error.in_kernel(kernel.name()))
-    }
-
-    /// For a kernel whose module has variables, and for a thread that is capturing.
-    ///
-    /// # Safety
-    ///
-    /// As for [`submit`](Self::submit). If `typed`, the arguments' values must be in `args`.
-    #[inline(never)]
-    unsafe fn submit_slowly(
-        &self,
-        stream: &Stream,
-        kernel: &dyn Target,
-        mut shape: Shape,
-        (args, typed): (&[RawArg<'_>], bool),
-        launch: &dyn Fn(CUstream, &Shape) -> Result<()>,
-    ) -> Result<()> {
         let (globals, key) = kernel.globals();
         let variables =
             (globals != Globals::None).then(|| Variables::of(stream.context(), key)).transpose()?;
-        let mut accesses: SmallVec<[_; 8]> = args.iter().filter_map(|arg| arg.access).collect();
-        accesses.extend_from_slice(&self.accesses);
-        accesses.extend(variables.as_ref().map(|all| all.access(globals == Globals::Mutable)));
+        let mut accesses = SmallVec::<[_; 8]>::new();
+        for access in args.iter().filter_map(|arg| arg.access) {
+            accesses.push(*access);
+        }
+        for access in &self.launch.accesses {
+            accesses.push(*access);
+        }
+        if let Some(all) = &variables {
+            accesses.push(all.access(globals == Globals::Mutable));
+        }
         if let Some(recorder) = stream.recorder() {
             // A launch that the driver refuses may spoil the capture, so the limits are checked first.
-            let (function, capture) = (kernel.function(stream)?.on(stream), Capture::of(&recorder));
-            limits::check(&function, &shape)?;
+            let (function, capture) =
+                (limits::check(kernel, stream, &shape)?, Capture::of(&recorder));
             // The driver would let it start ahead of the other branch's kernel too.
             if shape.attributes.dependent && capture.waits_for_branch(&recorder, &accesses)? {
-                shape.attributes.for_driver(&function)?;
+                shape.attributes.for_driver(&self.function()?)?;
                 shape.attributes.dependent = false;
             }
             if shape.attributes.priority.is_some() {
@@ -130,22 +137,83 @@ impl LaunchWith<'_> {
             }
             let arguments = args.iter().map(|arg| (arg.value, arg.size));
             let describe = || {
-                self.declare_views(args, typed);
+                self.declare_views();
                 // SAFETY: each argument points to a value of its size.
-                unsafe { NodeParams::kernel(shape.node_params(function.as_raw()), arguments) }
+                unsafe { NodeParams::kernel(shape.node_params(function), arguments) }
             };
-            if typed && !shape.has_attributes() && capture.record_as_node(&accesses, describe)? {
+            if self.typed
+                && !shape.has_attributes()
+                && capture.record_as_node(&accesses, describe)?
+            {
                 return Ok(());
             }
         }
-        stream.submit([], &accesses, |raw| launch(raw, &shape))
+        // SAFETY: the caller's promise.
+        stream.submit([], &accesses, |raw| unsafe {
+            self.attempt(&shape, raw).or_else(|error| self.recover(error, &shape, raw))
+        })
+    }
+
+    fn function(&self) -> Result<Function> {
+        Ok(self.kernel.function(self.stream)?.on(self.stream))
+    }
+
+    /// Gives the launch to the driver.
+    unsafe fn attempt(&self, shape: &Shape, raw: CUstream) -> Result<()> {
+        self.declare_views();
+        if !shape.has_attributes() {
+            // SAFETY: the caller's promise.
+            return unsafe { self.kernel.launch_plainly(&self.launch.launch, raw, self.values) };
+        }
+        let function = self.function()?;
+        // A grid that the driver measured against the whole GPU would wait for itself in a partition.
+        if shape.attributes.cooperative && function.is_in_partition() {
+            limits::examine(&function, shape)?.into_result()?;
+        }
+        // SAFETY: the handles are live, and the caller vouches for the kernel.
+        shape.with_config(raw, &mut shape.attributes.for_driver(&function)?, |config| unsafe {
+            driver!(cuLaunchKernelEx(config, function.as_raw(), self.values, ptr::null_mut()))
+        })
+    }
+
+    /// Explains a launch that was refused, or tries it again once its kernel is allowed more shared memory.
+    #[cold]
+    unsafe fn recover(&self, error: Error, shape: &Shape, raw: CUstream) -> Result<()> {
+        const INVALID_CONFIGURATION: CUresult = CUresult(cudaErrorInvalidConfiguration.0 as _);
+        let code = error.code().and_then(Code::as_driver);
+        let over_a_limit = matches!(
+            code,
+            Some(
+                CUDA_ERROR_INVALID_VALUE
+                    | INVALID_CONFIGURATION
+                    | CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES
+                    | CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE
+                    | CUDA_ERROR_NOT_SUPPORTED
+                    | CUDA_ERROR_INVALID_CLUSTER_SIZE
+            )
+        );
+        if over_a_limit {
+            match self.function().and_then(|function| limits::examine(&function, shape)) {
+                // SAFETY: the caller's promise.
+                Ok(Verdict::TryAgain) => return unsafe { self.attempt(shape, raw) },
+                Ok(Verdict::Broke(limit)) => return Err(error.with_note(limit)),
+                Ok(Verdict::Unknown) | Err(_) => {}
+            }
+        } else if let (
+            Some(CUDA_ERROR_NO_BINARY_FOR_GPU | CUDA_ERROR_UNSUPPORTED_PTX_VERSION),
+            Some(contents),
+        ) = (code, self.kernel.contents())
+        {
+            return Err(self.stream.context().with_mismatch(error, contents));
+        }
+        Err(error)
     }
 
     /// Tells a checker, if there is one, which memory the next kernel to reach the driver may use.
     #[inline]
-    fn declare_views(&self, args: &[RawArg<'_>], typed: bool) {
+    fn declare_views(&self) {
         if let Some(tool) = checker::registered() {
-            (tool.expect_launch)(views(args, &self.accesses, typed));
+            (tool.expect_launch)(views(self.args, &self.launch.accesses, self.typed));
         }
     }
 }
@@ -155,71 +223,11 @@ impl LaunchWith<'_> {
 fn views(args: &[RawArg<'_>], named: &[Access<'_>], typed: bool) -> Vec<checker::View> {
     let args =
         (0..).zip(args).filter_map(|(index, arg)| Some((typed.then_some(index), arg.access?)));
-    let view = |(argument, access): (_, Access<'_>)| {
+    let view = |(argument, access): (_, &Access<'_>)| {
         let end = if access.length == Length::Followed { access.tracker.bytes } else { access.end };
         let bytes = access.address..access.address + (end - access.start) as u64;
         checker::View { bytes, writable: access.write, argument }
     };
-    let all = args.chain(named.iter().map(|access| (None, *access)));
+    let all = args.chain(named.iter().map(|access| (None, access)));
     all.filter(|(_, access)| access.address != 0).map(view).collect()
-}
-
-/// # Safety
-///
-/// As for [`LaunchWith::submit`].
-unsafe fn launch_with_attributes(
-    function: &Function,
-    shape: &Shape,
-    stream: CUstream,
-    values: *mut *mut c_void,
-) -> Result<()> {
-    // A grid that the driver measured against the whole GPU would wait for itself in a partition.
-    if shape.attributes.cooperative && function.is_in_partition() {
-        limits::check(function, shape)?;
-    }
-    // SAFETY: the handles are live, and the caller vouches for the kernel.
-    shape.with_config(stream, &mut shape.attributes.for_driver(function)?, |config| unsafe {
-        driver!(cuLaunchKernelEx(config, function.as_raw(), values, ptr::null_mut()))
-    })
-}
-
-/// Explains a launch that was refused, or tries it again once its kernel is allowed more shared memory.
-#[cold]
-fn recover(
-    error: Error,
-    kernel: &dyn Target,
-    stream: &Stream,
-    shape: &Shape,
-    attempt: &dyn Fn() -> Result<()>,
-) -> Result<()> {
-    const INVALID_CONFIGURATION: CUresult = CUresult(cudaErrorInvalidConfiguration.0 as _);
-    let code = error.code().and_then(Code::as_driver);
-    let over_a_limit = matches!(
-        code,
-        Some(
-            CUDA_ERROR_INVALID_VALUE
-                | INVALID_CONFIGURATION
-                | CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES
-                | CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE
-                | CUDA_ERROR_NOT_SUPPORTED
-                | CUDA_ERROR_INVALID_CLUSTER_SIZE
-        )
-    );
-    if over_a_limit {
-        match kernel
-            .function(stream)
-            .and_then(|function| limits::examine(&function.on(stream), shape))
-        {
-            Ok(Verdict::TryAgain) => return attempt(),
-            Ok(Verdict::Broke(limit)) => return Err(error.with_note(limit)),
-            Ok(Verdict::Unknown) | Err(_) => {}
-        }
-    } else if let (
-        Some(CUDA_ERROR_NO_BINARY_FOR_GPU | CUDA_ERROR_UNSUPPORTED_PTX_VERSION),
-        Some(contents),
-    ) = (code, kernel.contents())
-    {
-        return Err(stream.context().with_mismatch(error, contents));
-    }
-    Err(error)
 }

@@ -14,7 +14,7 @@ use super::pools::RawPool;
 use super::registered::Holder;
 use crate::context::Context;
 use crate::error::{Error, ErrorKind, Result, close, report};
-use crate::raw::{Mutex, Ownership, driver, is_forked_child, lock, rank};
+use crate::raw::{Mutex, Ownership, check_may_call, driver, is_forked_child, lock, rank};
 use crate::stream::{LockedQueue, Stream, outside_capture};
 use crate::track::{Protections, Tracked, Tracker};
 
@@ -137,18 +137,17 @@ impl Allocation {
         let (exact, spare) =
             (bytes_of::<T>(len)?, align_of::<T>().saturating_sub(DRIVER_ALIGNMENT));
         let bytes = exact + spare;
-        ctx.scope(|| {
-            let cached = pool.caches.suits(bytes).then(|| pool.caches.take(stream, bytes));
-            match cached.flatten() {
-                Some(cached) => address = cached,
+        check_may_call()?;
+        match pool.caches.suits(bytes).then(|| pool.caches.take(stream, bytes)).flatten() {
+            Some(cached) => address = cached,
+            None => ctx.scope(|| {
                 // SAFETY: the output is valid, and both handles are live.
-                None => ctx.with_room(bytes, || unsafe {
+                ctx.with_room(bytes, || unsafe {
                     let (pool, queue) = (pool.as_raw(), stream.queue().lock());
                     driver!(cuMemAllocFromPoolAsync(&mut address, bytes, pool, queue.raw()))
-                })?,
-            }
-            Ok(())
-        })?;
+                })
+            })?,
+        }
         let start = address.next_multiple_of(align_of::<T>() as u64);
         Ok(Self {
             address: start.into(),
@@ -275,15 +274,29 @@ impl Allocation {
     /// Frees pool memory in stream order, or leaves it in the cache of its `home`.
     #[inline]
     fn free_to(&self, pool: &RawPool, home: &Stream) -> Result<()> {
-        let (address, mut cached) = (self.address() - self.padding as u64, false);
-        self.tracker.free_after_uses(home, |queue| {
-            cached = pool.caches.suits(self.bytes)
-                && self.padding == 0
-                && Arc::ptr_eq(queue.queue, home.queue())
-                && queue.blocker.is_none();
-            // SAFETY: the memory is ours, and the stream follows every use of it.
-            if cached { Ok(()) } else { unsafe { driver!(cuMemFreeAsync(address, queue.raw())) } }
-        })?;
+        check_may_call()?;
+        let address = self.address() - self.padding as u64;
+        let suits = pool.caches.suits(self.bytes) && self.padding == 0;
+        let is_home = |queue: &LockedQueue<'_>| {
+            Arc::ptr_eq(queue.queue, home.queue()) && queue.blocker.is_none()
+        };
+        // Most often this holds, and then not even the context is needed.
+        let mut cached = suits && {
+            let queue = home.queue().lock();
+            is_home(&queue) && self.tracker.is_followed_by(&queue)
+        };
+        if !cached {
+            let free = |queue: &LockedQueue<'_>| {
+                cached = suits && is_home(queue);
+                // SAFETY: the memory is ours, and the stream follows every use of it.
+                if cached {
+                    Ok(())
+                } else {
+                    unsafe { driver!(cuMemFreeAsync(address, queue.raw())) }
+                }
+            };
+            self.ctx.scope(|| self.tracker.free_after_uses(home, free))?;
+        }
         if cached { pool.caches.put(home, self.bytes, address) } else { Ok(()) }
     }
 }
@@ -291,6 +304,10 @@ impl Allocation {
 impl Tracked for Allocation {
     fn tracker(&self) -> &Tracker {
         &self.tracker
+    }
+
+    fn tracker_mut(&mut self) -> &mut Tracker {
+        &mut self.tracker
     }
 
     #[cfg(feature = "offload")]
@@ -312,7 +329,7 @@ impl Drop for Allocation {
             return;
         }
         if let (Kind::Pooled { home, pool }, true) = (&self.kind, self.ownership.is_owned()) {
-            return report(self.ctx.scope(|| self.free_to(pool, home)));
+            return report(self.free_to(pool, home));
         }
         if let Kind::Temporary { home, block } = &self.kind {
             let block = Arc::clone(&lock(block));

@@ -70,13 +70,12 @@ impl Caches {
         buffers.remove(index).map(|(_, address)| address)
     }
 
-    /// Takes a buffer, all of whose uses `stream` follows. The context must be current.
+    /// Takes a buffer, all of whose uses `stream` follows.
     #[inline]
     pub(super) fn put(&self, stream: &Stream, bytes: usize, address: CUdeviceptr) -> Result<()> {
         let cache = stream.slot::<Own>().0.get_or_init(|| self.add(stream));
         if !self.has(cache) {
-            // SAFETY: the memory is ours, and the stream, which is live, follows every use of it.
-            return unsafe { driver!(cuMemFreeAsync(address, stream.queue().lock().raw())) };
+            return cache.free(address);
         }
         let mut buffers = lock(&cache.buffers);
         buffers.push_back((bytes, address));
@@ -104,7 +103,15 @@ impl Caches {
 }
 
 impl Cache {
+    fn free(&self, address: CUdeviceptr) -> Result<()> {
+        // SAFETY: the memory is ours, and the stream, which is live, follows every use of it.
+        self.queue
+            .ctx
+            .scope(|| unsafe { driver!(cuMemFreeAsync(address, self.queue.lock().raw())) })
+    }
+
     /// Frees the oldest buffers for as long as `too_many`, which is told how many there are.
+    #[inline]
     fn free_while(
         &self,
         buffers: &mut VecDeque<(usize, CUdeviceptr)>,
@@ -114,8 +121,7 @@ impl Cache {
             && let Some((bytes, address)) = buffers.pop_front()
         {
             self.bytes.fetch_sub(bytes, Relaxed);
-            // SAFETY: the memory is ours, and the stream, which is live, follows every use of it.
-            unsafe { driver!(cuMemFreeAsync(address, self.queue.lock().raw()))? };
+            self.free(address)?;
         }
         Ok(())
     }

@@ -187,8 +187,9 @@ impl Temporaries {
     }
 
     /// Lets go of everything when the capture ends.
-    pub(crate) fn end(&self) {
-        let Ok(arena) = checked_lock(&self.0).map(|mut arena| mem::take(&mut *arena)) else {
+    pub(crate) fn end(capture: &Capture) {
+        let Some(Self(arena)) = capture.slots.find() else { return };
+        let Ok(arena) = checked_lock(arena).map(|mut arena| mem::take(&mut *arena)) else {
             return;
         };
         for buffer in arena.buffers.iter().filter(|_| arena.shared.is_none()) {

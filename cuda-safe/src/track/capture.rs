@@ -38,7 +38,7 @@ pub(crate) struct Capture {
     /// Whether the driver has been asked to capture.
     begun: AtomicBool,
     /// `None` once it has ended. Whatever is recorded holds this lock.
-    open: Mutex<rank::Capture, Option<Open>>,
+    open: Mutex<rank::Capture, Option<Box<Open>>>,
 }
 
 #[derive(Default)]
@@ -103,7 +103,7 @@ impl Capture {
     /// work. The driver starts capturing only when it has to, or at [`start`](Self::start).
     pub(crate) fn open(ctx: &Context, stream: (CUstream, Ownership)) -> Stream {
         let (number, (live, slots, begun)) = (Self::next_number().into(), Default::default());
-        let (origin, open) = (Handle(stream.0), Mutex::new(Some(Open::default())));
+        let (origin, open) = (Handle(stream.0), Mutex::new(Some(Box::default())));
         let capture = Self { ctx: ctx.clone(), origin, number, live, slots, begun, open };
         Stream::wrap_recording(ctx, stream, Arc::new(capture))
     }
@@ -114,7 +114,7 @@ impl Capture {
 
     /// Starts again after [`finish`](Self::finish). No clone or branch of its origin may be left.
     pub(crate) fn reopen(&self) -> Result<()> {
-        *checked_lock(&self.open)? = Some(Open::default());
+        *checked_lock(&self.open)? = Some(Box::default());
         self.number.store(Self::next_number(), Ordering::Relaxed);
         self.begun.store(false, Ordering::Release);
         Ok(())
@@ -329,7 +329,7 @@ impl Capture {
         let mut round = 0;
         // The rest of another thread's `foreign` closure would run at once, and unordered.
         let mut open = loop {
-            let is_idle = |open: &mut Open| !open.has_foreign_call_elsewhere();
+            let is_idle = |open: &mut Box<Open>| !open.has_foreign_call_elsewhere();
             let mut open = checked_lock(&self.open)?;
             assert!(open.is_some(), "a capture ends once");
             if let Some(open) = open.take_if(is_idle) {
@@ -431,8 +431,11 @@ impl Open {
 
     pub(super) fn add(&mut self, capture: &Capture, accesses: &[Access<'_>]) -> Result<()> {
         let (ctx, number) = (&capture.ctx, capture.number());
-        accesses.iter().try_for_each(|access| access.tracker.check_capture(Some(number)))?;
-        accesses.iter().try_for_each(|a| a.check_reach(ctx).and_then(|()| a.check_protection()))?;
+        for access in accesses {
+            access.tracker.check_capture(Some(number))?;
+            access.check_reach(ctx)?;
+            access.check_protection()?;
+        }
         accesses.iter().try_for_each(|access| self.resources.add(access))
     }
 

@@ -13,13 +13,13 @@ use crate::raw::driver;
 pub(crate) enum NodeParams {
     Kernel {
         params: CUDA_KERNEL_NODE_PARAMS,
-        /// What `params` points to: the address of each argument, and their values.
-        _arguments: (Vec<*mut c_void>, Vec<u128>),
+        /// What `params` points to: the address of each argument, followed by their values.
+        _arguments: Vec<u128>,
     },
     Fill(CUDA_MEMSET_NODE_PARAMS),
 }
 
-// SAFETY: it holds handles, and pointers into its own vectors.
+// SAFETY: it holds handles, and pointers into its own vector.
 unsafe impl Send for NodeParams {}
 
 impl NodeParams {
@@ -30,23 +30,25 @@ impl NodeParams {
     /// Each argument must point to as many bytes as it says.
     pub(crate) unsafe fn kernel(
         mut params: CUDA_KERNEL_NODE_PARAMS,
-        arguments: impl Iterator<Item = (*mut c_void, usize)> + Clone,
+        arguments: impl ExactSizeIterator<Item = (*mut c_void, usize)> + Clone,
     ) -> Self {
         let words = |size: usize| size.div_ceil(size_of::<u128>());
-        let mut values = vec![0_u128; arguments.clone().map(|(_, size)| words(size)).sum()];
-        let mut next = values.as_mut_ptr();
-        // SAFETY: the caller's promise, and `values` has room for all of them.
-        let copy = |(value, size): (*mut c_void, usize)| unsafe {
-            let copy = next.cast::<c_void>();
-            if size > 0 {
-                copy.copy_from_nonoverlapping(value, size);
+        let table = words(arguments.len() * size_of::<*mut c_void>());
+        let values: usize = arguments.clone().map(|(_, size)| words(size)).sum();
+        let mut memory = Vec::<u128>::with_capacity(table + values);
+        params.kernelParams = memory.as_mut_ptr().cast();
+        // SAFETY: the caller's promise, and `memory` has room for the table and all the values.
+        unsafe {
+            let mut next = memory.as_mut_ptr().add(table);
+            for (index, (value, size)) in arguments.enumerate() {
+                params.kernelParams.add(index).write(next.cast());
+                if size > 0 {
+                    next.cast::<c_void>().copy_from_nonoverlapping(value, size);
+                }
+                next = next.add(words(size));
             }
-            next = next.add(words(size));
-            copy
-        };
-        let mut pointers: Vec<_> = arguments.map(copy).collect();
-        params.kernelParams = pointers.as_mut_ptr();
-        Self::Kernel { params, _arguments: (pointers, values) }
+        }
+        Self::Kernel { params, _arguments: memory }
     }
 
     /// Queues the work on `stream`.

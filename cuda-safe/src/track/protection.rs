@@ -62,7 +62,11 @@ impl TrackerState {
 
 impl Access<'_> {
     pub(crate) fn check_protection(&self) -> Result<()> {
-        self.tracker.lock().check_protection(self)
+        if self.tracker.has_protections {
+            self.tracker.lock().check_protection(self)
+        } else {
+            Ok(())
+        }
     }
 
     /// Sets what may be done to these bytes. To allow less than before, [withdraw](Self::withdraw)

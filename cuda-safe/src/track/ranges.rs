@@ -28,6 +28,12 @@ impl<V> Default for Ranges<V> {
     }
 }
 
+impl<V: PartialEq> PartialEq for Ranges<V> {
+    fn eq(&self, other: &Self) -> bool {
+        self.one == other.one && (self.one.is_some() || self.many == other.many)
+    }
+}
+
 impl<V: Clone + Eq> Ranges<V> {
     pub(crate) fn len(&self) -> usize {
         usize::from(self.one.is_some()) + self.many.len()
@@ -35,6 +41,15 @@ impl<V: Clone + Eq> Ranges<V> {
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&Range<usize>, &V)> {
         self.one.iter().map(|(range, value)| (range, value)).chain(self.many.iter())
+    }
+
+    /// As [`iter`](Self::iter), and faster while there is one entry.
+    #[inline]
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(&Range<usize>, &V)) {
+        match &self.one {
+            Some((range, value)) => visit(range, value),
+            None => self.many.iter().for_each(|(range, value)| visit(range, value)),
+        }
     }
 
     /// The entries that have bytes in `range`, whole and in order.
@@ -111,9 +126,10 @@ impl<V: Clone + Eq> Ranges<V> {
 
 impl Ranges<bool> {
     /// For a map of whether bytes are written: adds a read or a write.
+    #[inline]
     pub(crate) fn add_use(&mut self, range: Range<usize>, write: bool) {
-        if write {
-            return self.insert(range, true);
+        if write || (self.one.is_none() && self.many.is_empty()) {
+            return self.insert(range, write);
         }
         self.gaps(&range).into_iter().for_each(|gap| self.insert(gap, false));
     }

@@ -56,9 +56,12 @@ impl ResourceSet {
         early.or_else(|| self.positions.get(&key).copied())
     }
 
+    #[inline]
     fn push(&mut self, key: usize, owner: Arc<dyn Tracked>) -> usize {
         let position = self.items.len();
-        self.positions.extend((position >= FEW).then_some((key, position)));
+        if position >= FEW {
+            self.positions.insert(key, position);
+        }
         self.items.push(Item { key, owner, ranges: Ranges::default(), end: 0, lengths: None });
         position
     }
@@ -83,7 +86,9 @@ impl ResourceSet {
         if let (Length::Recorded, Some(length)) = (access.length, access.tracker.length()) {
             item.require_lengths([length; 2]);
         }
-        self.keep_alive.extend(access.through.cloned());
+        if let Some(through) = access.through {
+            self.keep_alive.push(Arc::clone(through));
+        }
         Ok(())
     }
 
@@ -122,6 +127,19 @@ impl ResourceSet {
         self.items.iter().flat_map(|item| {
             item.ranges.iter().map(|(range, write)| (item.key, range.clone(), *write))
         })
+    }
+
+    /// Visits its [uses](Self::uses) of each allocation that `other` does not use in just the same way.
+    pub(crate) fn each_use_unlike(
+        &self,
+        other: &Self,
+        mut visit: impl FnMut(usize, Range<usize>, bool),
+    ) {
+        for Item { key, ranges, .. } in &self.items {
+            if other.position(*key).is_none_or(|theirs| other.items[theirs].ranges != *ranges) {
+                ranges.for_each(|range, write| visit(*key, range.clone(), *write));
+            }
+        }
     }
 
     /// Whether `access` would race this work.

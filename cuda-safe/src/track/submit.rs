@@ -159,7 +159,9 @@ impl Stream {
                 let (segment, ctx) = (queue.segment().id, self.context());
                 let repeats =
                     |a: &Access<'_>| a.repeats_use_in(segment) && a.is_reachable_from(ctx);
-                if accesses.iter().all(|a| a.is_none_or(repeats)) && more.iter().all(repeats) {
+                if accesses.iter().all(|a| a.is_none_or(repeats))
+                    && (more.is_empty() || more.iter().all(repeats))
+                {
                     return work(queue.raw());
                 }
             }
@@ -246,6 +248,12 @@ impl Stream {
 }
 
 impl Tracker {
+    /// Whether the next work on `queue` is sure to run after every use, with nothing to wait for.
+    #[inline]
+    pub(crate) fn is_followed_by(&self, queue: &LockedQueue<'_>) -> bool {
+        self.everything().repeats_use_in(queue.segment().id) && !queue.queue.is_per_thread()
+    }
+
     /// Calls `free` on a stream that follows every use. The context of `home` must be current.
     ///
     /// That is a stream that a flag holds up anyway, or else the one of the last use, which most
@@ -257,7 +265,7 @@ impl Tracker {
     ) -> Result<()> {
         let accesses = &[self.everything()];
         let queue = home.queue().lock();
-        if accesses[0].repeats_use_in(queue.segment().id) && !home.queue().is_per_thread() {
+        if self.is_followed_by(&queue) {
             return free(&queue);
         }
         drop(queue);

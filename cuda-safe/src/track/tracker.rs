@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use std::ops::Range;
 use std::ptr;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 
 use super::uses::{Stamp, Uses};
 use super::{
@@ -25,6 +25,8 @@ const FEW_ENTRIES: usize = 64;
 pub(crate) trait Tracked: Send + Sync {
     fn tracker(&self) -> &Tracker;
 
+    fn tracker_mut(&mut self) -> &mut Tracker;
+
     /// Whether holding it fails to keep its memory alive.
     fn is_borrowed(&self) -> bool {
         false
@@ -33,10 +35,11 @@ pub(crate) trait Tracked: Send + Sync {
 
 /// Shares `value`, and lets an access to it lead back to it.
 #[inline(always)]
-pub(crate) fn share<T: Tracked + 'static>(value: T) -> Arc<T> {
-    let shared = Arc::new(value);
-    _ = shared.tracker().owner.set(Arc::<T>::downgrade(&shared));
-    shared
+pub(crate) fn share<T: Tracked + 'static>(mut value: T) -> Arc<T> {
+    Arc::new_cyclic(|owner: &Weak<T>| {
+        value.tracker_mut().owner = Some(owner.clone());
+        value
+    })
 }
 
 pub(crate) struct Tracker {
@@ -49,11 +52,13 @@ pub(crate) struct Tracker {
     length: Option<AtomicUsize>,
     /// Whether its uses keep the order of their calls even behind a wait on a flag.
     pub(crate) strict: bool,
+    /// Whether some of it may be unusable at times. If not, checking an access takes no lock.
+    pub(super) has_protections: bool,
     /// How many captures had begun when it was made.
     pub(super) birth: u64,
     /// The number of the only capture that may use it, if it is a graph's condition.
     capture: Option<NonZeroU64>,
-    owner: OnceLock<Weak<dyn Tracked>>,
+    owner: Option<Weak<dyn Tracked>>,
     /// How many graphs, textures and the like have been given its [owner](Self::owner).
     holders: AtomicUsize,
     state: Mutex<rank::Tracker, TrackerState>,
@@ -114,6 +119,7 @@ impl Tracker {
             bytes,
             length: None,
             strict: false,
+            has_protections: false,
             birth: Capture::count(),
             capture: None,
             owner,
@@ -143,8 +149,8 @@ impl Tracker {
 
     /// For memory of which nothing can be used until its protection is changed.
     pub(crate) fn with_protections(bytes: usize, protections: Protections) -> Self {
-        let mut tracker =
-            Self { length: protections.grows.then(AtomicUsize::default), ..Self::new(bytes) };
+        let length = protections.grows.then(AtomicUsize::default);
+        let mut tracker = Self { length, has_protections: true, ..Self::new(bytes) };
         tracker.state.get_mut().protections = Some(Box::new(protections));
         tracker
     }
@@ -167,7 +173,7 @@ impl Tracker {
     /// The allocation or module, which must have been [shared](share) and be borrowed by the caller.
     pub(crate) fn owner(&self) -> Arc<dyn Tracked> {
         self.holders.fetch_add(1, Ordering::Relaxed);
-        self.owner.get().and_then(Weak::upgrade).expect("whatever is captured has been shared")
+        self.owner.as_ref().and_then(Weak::upgrade).expect("whatever is captured has been shared")
     }
 
     /// How many graphs, textures and the like have had its address built into them.

@@ -80,6 +80,10 @@ impl Tracked for Variables {
     fn tracker(&self) -> &Tracker {
         &self.0
     }
+
+    fn tracker_mut(&mut self) -> &mut Tracker {
+        &mut self.0
+    }
 }
 
 impl Drop for AllVariables {

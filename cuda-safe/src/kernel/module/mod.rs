@@ -156,6 +156,10 @@ impl Tracked for ModuleState {
     fn tracker(&self) -> &Tracker {
         &self.tracker
     }
+
+    fn tracker_mut(&mut self) -> &mut Tracker {
+        &mut self.tracker
+    }
 }
 
 impl Drop for ModuleState {

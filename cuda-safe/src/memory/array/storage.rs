@@ -142,6 +142,10 @@ impl Tracked for Storage {
     fn tracker(&self) -> &Tracker {
         &self.tracker
     }
+
+    fn tracker_mut(&mut self) -> &mut Tracker {
+        &mut self.tracker
+    }
 }
 
 impl Drop for Storage {
