@@ -1,25 +1,24 @@
 //! Streams and events. Each higher module adds its own methods to [`Stream`].
 #![allow(unsafe_code)]
 
+mod create;
 mod event;
 mod green;
 mod per_thread;
 mod queue;
 mod recording;
 mod timeout;
+mod wait;
 
 use std::any::Any;
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
-use std::panic::Location;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, Weak};
-use std::{fmt, mem, ptr};
+use std::{fmt, mem};
 
-use cuda_sys::driver::{
-    CU_STREAM_LEGACY, CU_STREAM_NON_BLOCKING, CU_STREAM_PER_THREAD, CUstream, cuStreamQuery,
-};
+use cuda_sys::driver::{CU_STREAM_LEGACY, CU_STREAM_PER_THREAD, CUstream};
 
+pub use self::create::StreamOptions;
 pub(crate) use self::event::EventState;
 pub use self::event::{Event, EventOptions};
 pub(crate) use self::green::GreenContext;
@@ -28,8 +27,8 @@ pub use self::recording::outside_capture;
 pub(crate) use self::recording::{
     CaptureFrame, LiveWork, Recording, as_transfer, capture_frames, inside_capture, live_work,
 };
-use crate::context::{Context, Fence, HostJobs, Watermark};
-use crate::error::{Error, Result, ready, report};
+use crate::context::{Context, Fence, HostJobs};
+use crate::error::{Error, Result, report};
 use crate::raw::{
     Handle, Mutex, Ownership, Slots, checked_lock, driver, is_forked_child, lock, rank,
 };
@@ -82,94 +81,6 @@ pub(crate) struct StreamState {
     queue: Arc<Queue>,
     host_jobs: OnceLock<Arc<HostJobs>>,
     slots: Slots<6>,
-}
-
-/// How to make a [`Stream`].
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct StreamOptions {
-    priority: i32,
-    blocking: bool,
-}
-
-impl StreamOptions {
-    /// Returns the defaults: priority 0, and no ordering against the default stream.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Sets the priority. Kernels with lower numbers start first where the GPU can choose; copies
-    /// ignore it. The driver clamps it to [`Context::stream_priorities`].
-    #[must_use]
-    pub fn priority(self, priority: i32) -> Self {
-        Self { priority, ..self }
-    }
-
-    /// Sets whether the stream and the [default stream](Context::default_stream) wait for each other.
-    #[must_use]
-    pub fn blocking(self, blocking: bool) -> Self {
-        Self { blocking, ..self }
-    }
-
-    /// Creates a raw stream in the current context.
-    fn create(self) -> Result<CUstream> {
-        let flags = if self.blocking { 0 } else { CU_STREAM_NON_BLOCKING.0 as _ };
-        let mut raw = ptr::null_mut();
-        // SAFETY: `raw` is a valid output.
-        unsafe { driver!(cuStreamCreateWithPriority(&mut raw, flags, self.priority)) }.map(|()| raw)
-    }
-}
-
-impl Context {
-    /// Creates a stream that runs independently of all others, the default stream included.
-    ///
-    /// Whenever the number of live streams has grown by some forty, the driver waits for the device.
-    ///
-    /// # Errors
-    ///
-    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
-    #[doc(alias("cuStreamCreate", "cudaStreamCreate", "hipStreamCreate"))]
-    #[track_caller]
-    pub fn new_stream(&self) -> Result<Stream> {
-        self.new_stream_with(StreamOptions::new())
-    }
-
-    /// Creates a stream with a priority or flags.
-    ///
-    /// # Errors
-    ///
-    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares). A priority out of
-    /// range is clamped, and is not an error.
-    #[doc(alias("cuStreamCreateWithPriority", "cudaStreamCreateWithPriority"))]
-    #[doc(alias("cudaStreamCreateWithFlags", "hipStreamCreateWithPriority"))]
-    #[track_caller]
-    pub fn new_stream_with(&self, options: StreamOptions) -> Result<Stream> {
-        Ok(Stream::wrap(self, self.create_stream(options)?, Ownership::owned()))
-    }
-
-    #[track_caller]
-    fn create_stream(&self, options: StreamOptions) -> Result<CUstream> {
-        self.scope(|| options.create())
-    }
-
-    /// Returns the legacy default stream, stream 0, which C code uses when it names none.
-    #[doc(alias("CU_STREAM_LEGACY", "cudaStreamLegacy"))]
-    pub fn default_stream(&self) -> Stream {
-        Stream::wrap(self, CU_STREAM_LEGACY, Ownership::borrowed(()))
-    }
-
-    /// Returns the range of stream priorities, from the most urgent to the least.
-    ///
-    /// # Errors
-    ///
-    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
-    #[doc(alias("cuCtxGetStreamPriorityRange", "hipDeviceGetStreamPriorityRange"))]
-    #[track_caller]
-    pub fn stream_priorities(&self) -> Result<RangeInclusive<i32>> {
-        let (mut least, mut greatest) = (0, 0);
-        // SAFETY: both outputs are valid.
-        self.scope(|| unsafe { driver!(cuCtxGetStreamPriorityRange(&mut least, &mut greatest)) })?;
-        Ok(greatest..=least)
-    }
 }
 
 impl Stream {
@@ -234,82 +145,10 @@ impl Stream {
         self.state().host_jobs.get_or_init(|| self.context().new_host_jobs())
     }
 
-    fn watermark(&self) -> Option<Watermark> {
-        self.0.state.as_ref()?.host_jobs.get()?.watermark()
-    }
-
     /// Returns the context that it belongs to.
     #[inline]
     pub fn context(&self) -> &Context {
         &self.0.ctx
-    }
-
-    /// Waits until all the work queued so far has run, including callbacks.
-    ///
-    /// # Errors
-    ///
-    /// It fails with [`Capture`](crate::ErrorKind::Capture) if this thread is capturing the stream. It
-    /// also reports a [failure of the work](crate::Error#failures-of-queued-work).
-    #[doc(alias("cuStreamSynchronize", "cudaStreamSynchronize", "hipStreamSynchronize"))]
-    #[track_caller]
-    pub fn synchronize(&self) -> Result<()> {
-        let callbacks = self.watermark();
-        let ((), blocker) = self.observe("a wait", synchronize)?;
-        callbacks.into_iter().for_each(Watermark::wait);
-        self.check_results(blocker)
-    }
-
-    /// Waits for the work so far, but not for callbacks, and whatever its results are worth.
-    #[track_caller]
-    pub(crate) fn wait_for_gpu(&self) -> Result<()> {
-        self.observe("a wait", synchronize).map(drop)
-    }
-
-    /// Calls `ask` with the handle that has the stream's work, and without the stream's lock.
-    #[track_caller]
-    fn observe<R>(
-        &self,
-        what: &str,
-        ask: impl FnOnce(CUstream) -> Result<R>,
-    ) -> Result<(R, Option<Arc<dyn Blocker>>)> {
-        self.check_live(what)?;
-        self.context().scope(|| {
-            let queue = self.queue().lock();
-            queue.follow_thread()?;
-            let (handle, blocker) = (Arc::clone(&queue.handle), queue.blocker.clone());
-            drop(queue);
-            Ok((ask(handle.raw.0)?, blocker))
-        })
-    }
-
-    /// What the stream's next work will be behind.
-    pub(crate) fn blocker(&self) -> Option<Arc<dyn Blocker>> {
-        self.queue().lock().blocker.clone()
-    }
-
-    /// Fails if finished work, which was behind `blocker`, has results that must not be shown.
-    /// Every call that tells the host of a stream's results ends here.
-    #[inline]
-    #[track_caller]
-    pub(crate) fn check_results(&self, blocker: Option<Arc<dyn Blocker>>) -> Result<()> {
-        let caller = Location::caller();
-        blocker.map_or(Ok(()), |blocker| blocker.check().map_err(|error| error.at(caller)))?;
-        self.context().check_poison()
-    }
-
-    /// Returns whether all the work queued so far has run, callbacks too. It does not wait.
-    ///
-    /// # Errors
-    ///
-    /// It fails as [`synchronize`](Self::synchronize) does.
-    #[doc(alias("cuStreamQuery", "cudaStreamQuery", "hipStreamQuery"))]
-    #[track_caller]
-    pub fn is_done(&self) -> Result<bool> {
-        // SAFETY: the handle is live.
-        let query = |raw| ready(unsafe { cuStreamQuery(raw) }, "cuStreamQuery");
-        let (done, blocker) = self.observe("a query", query)?;
-        self.check_results(blocker)?;
-        Ok(done && self.watermark().is_none_or(|callbacks| callbacks.is_done()))
     }
 
     /// Records a fence after the work so far. The stream must not be capturing.
@@ -328,41 +167,6 @@ impl Stream {
     pub(crate) fn submit_untracked<R>(&self, queue: impl FnOnce(CUstream) -> R) -> R {
         let locked = self.queue().lock();
         queue(locked.raw())
-    }
-
-    /// Returns its priority, after clamping.
-    ///
-    /// # Errors
-    ///
-    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
-    #[doc(alias("cuStreamGetPriority", "cudaStreamGetPriority", "hipStreamGetPriority"))]
-    #[track_caller]
-    pub fn priority(&self) -> Result<i32> {
-        let mut value = 0;
-        // SAFETY: the handle is live and the output valid.
-        let ask = |raw| unsafe { driver!(cuStreamGetPriority(raw, &mut value)) };
-        self.context().scope(|| self.submit_untracked(ask))?;
-        Ok(value)
-    }
-
-    /// Returns whether it and the default stream wait for each other.
-    ///
-    /// # Errors
-    ///
-    /// It fails only as [any call can](crate::Error#failures-that-every-call-shares).
-    #[doc(alias("cuStreamGetFlags", "cudaStreamGetFlags", "hipStreamGetFlags"))]
-    #[track_caller]
-    pub fn is_blocking(&self) -> Result<bool> {
-        // Asking the driver about a capturing handle would spoil the capture. A recording stream
-        // waits for nothing, and any other is asked through the handle that takes its live work.
-        if self.recording().is_some() {
-            return Ok(false);
-        }
-        let mut flags = 0;
-        // SAFETY: the handle is live and the output valid.
-        let ask = |raw| unsafe { driver!(cuStreamGetFlags(raw, &mut flags)) };
-        self.context().scope(|| self.submit_untracked(ask))?;
-        Ok(u64::from(flags) & CU_STREAM_NON_BLOCKING.0 as u64 == 0)
     }
 
     /// Returns the handle, for the driver and the runtime alike. It is valid while this stream lives.
@@ -451,7 +255,7 @@ impl StreamState {
     #[cfg(feature = "nvtx")]
     pub(crate) fn with_handle(&self, f: impl FnOnce(CUstream)) -> Result<()> {
         self.queue.ctx.scope(|| {
-            f(ptr::with_exposed_provenance_mut(self.key[1]));
+            f(std::ptr::with_exposed_provenance_mut(self.key[1]));
             Ok(())
         })
     }
@@ -460,11 +264,6 @@ impl StreamState {
     pub(crate) fn slot<T: Any + Default + Send + Sync>(&self) -> &T {
         self.slots.get()
     }
-}
-
-fn synchronize(live: CUstream) -> Result<()> {
-    // SAFETY: each caller keeps the handle live.
-    unsafe { driver!(cuStreamSynchronize(live)) }
 }
 
 impl Drop for Wrapper {
