@@ -1,6 +1,5 @@
 //! `cargo xtask`. It needs no toolkit to build, so it runs when nothing else does.
 
-mod api;
 mod bundle;
 mod doctor;
 mod gpu;
@@ -41,12 +40,6 @@ enum Task {
     Doctor,
     /// Write target/bundle, for a GPU machine with no Rust
     Bundle,
-    /// Check the public API against docs/api.txt
-    Api {
-        /// Write that file instead
-        #[arg(long)]
-        write: bool,
-    },
     /// Check that cuda-safe's modules import only from earlier layers
     Layers,
 }
@@ -128,7 +121,6 @@ fn run(task: Task) -> Result<bool> {
             Ok(true)
         }
         Task::Doctor => Ok(doctor::report()),
-        Task::Api { write } => api::run(write),
         Task::Layers => layers::run(&workspace().join("cuda-safe/src")),
         Task::Bundle => bundle::write().map(|()| true),
     }
