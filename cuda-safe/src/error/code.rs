@@ -24,6 +24,18 @@ pub enum ErrorKind {
     OutOfMemory,
     /// An argument was refused, by this crate or by CUDA, for a reason with no kind of its own.
     InvalidArgument,
+    /// The run-time compiler refused the source.
+    Compiler,
+    /// NCCL has failed, or another rank did not answer in time.
+    Network,
+    /// CUPTI serves another tool, or has failed.
+    Profiler,
+    /// A file could not be read or written.
+    Io,
+    /// A callback or a host function panicked.
+    Panic,
+    /// A failure that CUDA reported, and that has no kind of its own.
+    Cuda,
     /// A range or a window reaches past the end of its memory.
     OutOfBounds,
     /// Things that must belong to one context do not.
@@ -44,20 +56,8 @@ pub enum ErrorKind {
     Unsupported,
     /// A wait with a time limit has reached it. The work goes on.
     Timeout,
-    /// The run-time compiler refused the source.
-    Compiler,
-    /// NCCL has failed, or another rank did not answer in time.
-    Network,
-    /// CUPTI serves another tool, or has failed.
-    Profiler,
     /// Another library, such as cuBLAS, has failed.
     Library,
-    /// A file could not be read or written.
-    Io,
-    /// A callback or a host function panicked.
-    Panic,
-    /// Any other failure that CUDA reported.
-    Cuda,
 }
 
 /// A status code. The driver's and the runtime's are different sets.

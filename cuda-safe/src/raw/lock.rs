@@ -6,6 +6,7 @@
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::time::Duration;
 use std::{fmt, thread};
 
@@ -21,6 +22,9 @@ thread_local! {
 
 /// Whatever it guards must be consistent wherever a panic can start, since it is never poisoned.
 pub(crate) struct Mutex<R, T>(parking_lot::Mutex<T>, PhantomData<fn() -> R>);
+
+impl<R, T> UnwindSafe for Mutex<R, T> {}
+impl<R, T> RefUnwindSafe for Mutex<R, T> {}
 
 pub(crate) struct MutexGuard<'a, T> {
     inner: parking_lot::MutexGuard<'a, T>,

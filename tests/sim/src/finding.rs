@@ -16,9 +16,6 @@ pub enum FindingKind {
     /// Two operations touch the same bytes, or two threads of a block the same shared memory. One
     /// of them writes, and nothing orders them.
     Race,
-    /// A thread reads the target of an asynchronous copy before waiting for it. Or a dependent launch
-    /// uses its predecessor's memory before `griddepcontrol.wait`.
-    EarlyRead,
     /// Memory or a module is used, and nothing orders that use before its release.
     UseAfterFree,
     /// Memory is freed twice.
@@ -37,6 +34,9 @@ pub enum FindingKind {
     Stuck,
     /// A kernel needs something that the simulator lacks.
     Unsupported,
+    /// A thread reads the target of an asynchronous copy before waiting for it. Or a dependent launch
+    /// uses its predecessor's memory before `griddepcontrol.wait`.
+    EarlyRead,
 }
 
 impl Finding {
