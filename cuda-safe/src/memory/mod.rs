@@ -38,7 +38,6 @@ pub use resource::{Resource, ResourceMut};
 pub(crate) use resource::{access, access_mut};
 pub use scalars::{BFloat16, Bool, Half, Void};
 pub use shared::SharedBuffer;
-#[cfg(feature = "offload")]
 pub(crate) use slicing::checked_range;
 pub(crate) use slicing::{exclusive_methods, shared_methods};
 pub(crate) use temporaries::{SharedBlocks, Temporaries};

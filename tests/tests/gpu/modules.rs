@@ -46,6 +46,19 @@ fn a_loaded_modules_variables_are_ordered_against_its_kernels() -> Result<()> {
 }
 
 #[test]
+fn a_slice_of_a_variable_leaves_the_other_elements_alone() -> Result<()> {
+    let gpu = gpu();
+    let weights = Module::from_image(&gpu.ctx, PTX.as_bytes())?.variable::<f32>("weights")?;
+    stall(&gpu.a);
+    gpu.a.write_variable(&[7.0], &weights.slice(1..2)?)?;
+    gpu.a.write_variable(&[], &weights.slice(3..)?)?;
+    assert_eq!(gpu.b.read_variable(&weights)?, [1.0, 7.0, 3.0]);
+    assert_eq!(gpu.b.read_variable(&weights.slice(1..)?.slice(1..)?)?, [3.0]);
+    assert_refused(weights.slice(2..4), "2..4 is not within 0..3");
+    Ok(())
+}
+
+#[test]
 fn linked_variables_are_typed_ordered_and_apart_in_each_context() -> Result<()> {
     let gpu = gpu();
     let (counter, weights) = (features::counter(&gpu.ctx)?, features::weights(&gpu.ctx)?);

@@ -3,6 +3,7 @@
 
 use std::ffi::CString;
 use std::marker::PhantomData;
+use std::ops::RangeBounds;
 
 use bytemuck::Pod;
 use cuda_sys::driver::CUdeviceptr;
@@ -11,7 +12,7 @@ use crate::context::Context;
 use crate::copy::Source;
 use crate::error::{Error, ErrorKind, Result};
 use crate::kernel::Module;
-use crate::memory::{DevicePtr, Memory, Region};
+use crate::memory::{DevicePtr, Memory, Region, checked_range};
 use crate::raw::driver;
 use crate::stream::{Stream, as_transfer};
 use crate::track::Variables;
@@ -110,6 +111,19 @@ impl<T: Pod> Variable<T> {
         DevicePtr::from_raw(self.address)
     }
 
+    /// Returns a part of the variable, to read or write only those elements. It makes no CUDA call.
+    ///
+    /// # Errors
+    ///
+    /// It fails with [`OutOfBounds`](crate::ErrorKind::OutOfBounds) if the range is not within the
+    /// variable.
+    #[track_caller]
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let range = checked_range(&range, self.len)?;
+        let address = self.address + (range.start * size_of::<T>()) as u64;
+        Ok(Self { address, len: range.len(), ..self.clone() })
+    }
+
     /// The same variable, with elements of the same size.
     #[cfg(feature = "offload")]
     pub(crate) fn retyped<U: Pod>(&self) -> Variable<U> {
@@ -130,6 +144,9 @@ impl<T: Pod> Variable<T> {
                  stream's context",
             ));
         }
+        if buffer.bytes == 0 {
+            return Ok(());
+        }
         let (to, from) =
             if write { (self.address, buffer.address()) } else { (buffer.address(), self.address) };
         let variables = Variables::of(&self.ctx, self.key)?;
@@ -146,7 +163,7 @@ impl<T: Pod> Variable<T> {
 }
 
 impl Stream {
-    /// Queues setting a whole variable, after the kernels of its module that are already queued. It
+    /// Queues setting a variable, or a [slice](Variable::slice) of one, after the kernels of its module that are already queued. It
     /// [copies](Self::copy) `src` to a temporary buffer first.
     ///
     /// # Errors
