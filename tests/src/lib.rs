@@ -34,11 +34,6 @@ pub mod patterns {
     include!(concat!(env!("OUT_DIR"), "/patterns.rs"));
 }
 
-/// The kernels and variables of kernels/patterns/for_ptx.cu.
-pub mod for_ptx {
-    include!(concat!(env!("OUT_DIR"), "/for_ptx.rs"));
-}
-
 /// The kernels of kernels/patterns/by_architecture.cu.
 pub mod by_architecture {
     include!(concat!(env!("OUT_DIR"), "/by_architecture.rs"));

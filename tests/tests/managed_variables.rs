@@ -1,10 +1,14 @@
 //! A program of its own, since every process that links a managed variable allocates it.
 #![allow(unsafe_code, clippy::undocumented_unsafe_blocks)]
 
-use cuda_safe::{Launch, Module, Result};
+use cuda_safe::{Bool, Launch, Module, Result};
 use cuda_tests::{gpu, stall};
 
 include!(concat!(env!("OUT_DIR"), "/managed.rs"));
+
+mod for_ptx {
+    include!(concat!(env!("OUT_DIR"), "/for_ptx.rs"));
+}
 
 const PTX: &str = include_str!(concat!(env!("OUT_DIR"), "/managed.ptx"));
 
@@ -30,6 +34,23 @@ fn a_managed_variable_can_be_of_any_type_and_linkage() -> Result<()> {
     let gpu = gpu();
     assert_eq!(gpu.a.read_variable(&origin(&gpu.ctx)?)?[0].y, 2);
     assert_eq!(gpu.a.read_variable(&square(&gpu.ctx)?)?, [[1, 2], [3, 4]]);
+    Ok(())
+}
+
+#[test]
+fn a_file_written_for_ptx_has_launchers_and_variables() -> Result<()> {
+    use for_ptx::*;
+    let gpu = gpu();
+    let (s, one) = (&gpu.a, Launch::new(1, 1));
+    let (mut x, mut flag, mut short) = (s.upload(&[2.0])?, s.zeros::<Bool>(1)?, s.zeros(1)?);
+    s.write_variable(&[3.0], &gain(&gpu.ctx)?)?;
+    unsafe {
+        clamp_f32(s, one, &mut x, Range { low: 0.0, high: 7.0, ..Range::default() })?;
+        set::<Bool>(s, one, &mut flag, true)?;
+        set::<i16>(s, one, &mut short, -9)?;
+    }
+    assert_eq!((s.download(&x)?[0], s.download(&short)?[0]), (6.0, -9));
+    assert_eq!((s.download(&flag)?[0], s.read_variable(&calls(&gpu.ctx)?)?[0]), (true.into(), 1));
     Ok(())
 }
 

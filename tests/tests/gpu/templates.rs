@@ -5,7 +5,7 @@ use cuda_safe::float8::{F8E4M3, F8E5M2};
 use cuda_safe::half::bf16;
 use cuda_safe::num_complex::{Complex32, Complex64};
 use cuda_safe::sys::driver::CUtensorMap;
-use cuda_safe::{Bool, Launch, Result, Stream};
+use cuda_safe::{Launch, Result, Stream};
 use cuda_tests::patterns::{self, *};
 use cuda_tests::{gpu, stall};
 
@@ -117,23 +117,6 @@ fn complex_numbers_and_small_floats_are_those_of_the_ecosystem() -> Result<()> {
     }
     assert_eq!(s.download(&out)?, [Complex64::new(-2.0, 1.0)]);
     assert_eq!(s.download(&bits)?, [0x3c, 0x40, 0xc03c, 0x3f80]);
-    Ok(())
-}
-
-#[test]
-fn a_file_written_for_ptx_has_launchers_and_variables() -> Result<()> {
-    use cuda_tests::for_ptx::*;
-    let gpu = gpu();
-    let s = &gpu.a;
-    let (mut x, mut flag, mut short) = (s.upload(&[2.0])?, s.zeros::<Bool>(1)?, s.zeros(1)?);
-    s.write_variable(&[3.0], &gain(&gpu.ctx)?)?;
-    unsafe {
-        clamp_f32(s, one(), &mut x, Range { low: 0.0, high: 7.0, ..Range::default() })?;
-        set::<Bool>(s, one(), &mut flag, true)?;
-        set::<i16>(s, one(), &mut short, -9)?;
-    }
-    assert_eq!((s.download(&x)?[0], s.download(&short)?[0]), (6.0, -9));
-    assert_eq!((s.download(&flag)?[0], s.read_variable(&calls(&gpu.ctx)?)?[0]), (true.into(), 1));
     Ok(())
 }
 
