@@ -197,7 +197,8 @@ impl World {
             name: name.clone(),
             architecture: module.program.architecture,
             max_threads: layout.max_threads.unwrap_or(MOST_THREADS).min(MOST_THREADS),
-            registers: layout.registers.min(255),
+            // PTX has virtual registers. With this many real ones, a block of any size would fit.
+            registers: layout.registers.min(64),
             local_bytes: layout.frame_bytes,
             static_shared,
             max_dynamic_shared: module
