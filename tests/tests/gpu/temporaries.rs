@@ -72,6 +72,17 @@ fn temporaries_that_keep_growing_hold_a_few_times_their_peak() -> Result<()> {
 }
 
 #[test]
+fn growing_temporaries_stay_within_a_range_that_was_set_aside_for_them() -> Result<()> {
+    let ((ctx, s), room) = (own_context()?, 399 * LEN * 3 / 2);
+    let (_graph, _last) = s.capture(|s| {
+        drop(s.zeros::<u8>(room)?);
+        (2..=200).try_fold(s.zeros::<u8>(LEN)?, |_, size| s.zeros(size * LEN))
+    })?;
+    assert_eq!(used(&ctx)?, room);
+    Ok(())
+}
+
+#[test]
 fn a_branch_that_reuses_memory_follows_the_branch_that_had_it() -> Result<()> {
     let gpu = gpu();
     let mut seen = gpu.a.zeros::<i32>(1)?;
