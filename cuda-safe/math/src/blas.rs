@@ -298,6 +298,7 @@ pub(crate) union Factor {
 }
 
 impl Factor {
+    #[inline]
     pub(crate) fn new(value: f64, compute: cublasComputeType_t) -> Self {
         match compute {
             CUBLAS_COMPUTE_16F => Self { half: f16::from_f64(value) },

@@ -1,8 +1,8 @@
 //! cuBLASLt's matrix product, with fused epilogues and fp8.
 #![allow(unsafe_code)]
 
-use std::collections::hash_map::Entry;
 use std::ffi::c_void;
+use std::hash::{Hash, Hasher};
 use std::{mem, ptr};
 
 use cuda_safe::{Context, Error, Memory, Result, Stream, View, check};
@@ -184,7 +184,7 @@ impl Blas {
         self.run(stream, operands, |call, (a, b, c, bias, of_a, of_b)| {
             let Call { handle, stream: raw, workspace: (workspace, bytes), plans } = call;
             let vectors = (bias.cast(), shapes.ordered(of_a, of_b));
-            let plan = plans.get(stream.context(), handle.cast(), key, vectors, bytes)?;
+            let plan = plans.get(stream.context(), handle.cast(), &key, vectors, bytes)?;
             let ([a, b], c) = (shapes.ordered(a.cast(), b.cast()), c.cast::<c_void>());
             let [of_a, of_b, of_c] = plan.layouts.each_ref().map(|layout| layout.raw);
             // SAFETY: each matrix lies within its memory, and the algorithm was chosen for its alignment.
@@ -207,7 +207,7 @@ fn alignment<T>(start: u64, layout: Layout) -> u32 {
 }
 
 /// All that the choice of an algorithm depends on. Each matrix has its type and its alignment.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Key {
     shapes: Shapes,
     inputs: [(cudaDataType, u32); 2],
@@ -217,6 +217,15 @@ struct Key {
     scaled: bool,
     /// The choice of algorithm depends on how the bias is aligned too.
     bias_alignment: u32,
+}
+
+/// Only the sizes are hashed, since every call pays for that and few plans have the same ones.
+impl Hash for Key {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Shapes { a, c, .. } = &self.shapes;
+        (c.rows, c.columns, a.columns, c.count).hash(state);
+    }
 }
 
 /// The addresses of the bias and of the two scales, each of which may be null.
@@ -229,7 +238,10 @@ struct Plan {
 }
 
 #[derive(Default)]
-pub(crate) struct Plans(FxHashMap<Key, Plan>);
+pub(crate) struct Plans {
+    all: Vec<Plan>,
+    positions: FxHashMap<Key, usize>,
+}
 
 /// Sets an attribute of a descriptor to a value of the attribute's own type.
 macro_rules! set {
@@ -246,26 +258,41 @@ macro_rules! set {
 
 impl Plans {
     /// Returns the plan for `key`, set to these vectors.
+    #[inline]
     fn get(
         &mut self,
         ctx: &Context,
         handle: cublasLtHandle_t,
-        key: Key,
+        key: &Key,
         vectors: Vectors,
         workspace_bytes: usize,
     ) -> Result<&Plan> {
-        if self.0.len() >= MOST_PLANS {
-            self.0.clear();
+        let index = match self.positions.get(key) {
+            Some(index) => *index,
+            None => self.add(ctx, handle, key, vectors, workspace_bytes)?,
+        };
+        self.all[index].point_to(vectors).map(|()| &self.all[index])
+    }
+
+    /// Makes a plan, and returns its position.
+    #[cold]
+    fn add(
+        &mut self,
+        ctx: &Context,
+        handle: cublasLtHandle_t,
+        key: &Key,
+        vectors: Vectors,
+        workspace_bytes: usize,
+    ) -> Result<usize> {
+        if self.all.len() >= MOST_PLANS {
+            *self = Self::default();
         }
-        match self.0.entry(key) {
-            Entry::Occupied(known) => known.get().point_to(vectors).map(|()| &*known.into_mut()),
-            Entry::Vacant(place) => {
-                let mut plan = Plan::describe(ctx, &key)?;
-                plan.point_to(vectors)?;
-                plan.algorithm = plan.choose(ctx, handle, &key, workspace_bytes)?;
-                Ok(place.insert(plan))
-            }
-        }
+        let mut plan = Plan::describe(ctx, key)?;
+        plan.point_to(vectors)?;
+        plan.algorithm = plan.choose(ctx, handle, key, workspace_bytes)?;
+        self.positions.insert(*key, self.all.len());
+        self.all.push(plan);
+        Ok(self.all.len() - 1)
     }
 }
 
@@ -305,6 +332,7 @@ impl Plan {
         }
     }
 
+    #[inline]
     fn point_to(&self, (bias, [of_a, of_b]): Vectors) -> Result<()> {
         let all = [
             (CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias),

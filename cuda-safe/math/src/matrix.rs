@@ -90,20 +90,24 @@ impl Layout {
         Self { rows, columns, row_major: false, leading: rows.max(1), count: 1, stride: 0 }
     }
 
+    #[inline]
     fn transposed(self) -> Self {
         Self { rows: self.columns, columns: self.rows, row_major: !self.row_major, ..self }
     }
 
     /// The length of the runs of elements that are contiguous, and their number.
+    #[inline]
     pub(crate) fn runs(self) -> [usize; 2] {
         if self.row_major { [self.columns, self.rows] } else { [self.rows, self.columns] }
     }
 
+    #[inline]
     pub(crate) fn is_empty(self) -> bool {
         self.rows == 0 || self.columns == 0 || self.count == 0
     }
 
     /// How many elements one matrix covers, from its first to its last. It must not be empty.
+    #[inline]
     fn span(self) -> u128 {
         let [len, runs] = self.runs().map(|size| size as u128);
         (runs - 1) * self.leading as u128 + len
@@ -144,6 +148,7 @@ impl Layout {
 
     /// Whether no two matrices of a batch that is not empty share an element. They may follow each
     /// other, or lie side by side as attention heads do.
+    #[inline]
     fn is_disjoint(self) -> bool {
         let (len, stride) = (self.runs()[0], self.stride);
         let side_by_side = stride >= len && (self.count - 1) * stride + len <= self.leading;
@@ -199,6 +204,7 @@ impl Shapes {
     }
 
     /// Puts something that belongs to each factor in the order of `a` and `b`.
+    #[inline]
     pub(crate) fn ordered<T>(&self, first: T, second: T) -> [T; 2] {
         if self.swapped { [second, first] } else { [first, second] }
     }

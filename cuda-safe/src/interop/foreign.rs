@@ -31,7 +31,7 @@ use crate::track::Access;
 #[must_use = "nothing happens until `run`"]
 pub struct Foreign<'a> {
     stream: &'a Stream,
-    accesses: SmallVec<[Access<'a>; 4]>,
+    accesses: SmallVec<[Access<'a>; 8]>,
     locked: bool,
 }
 
@@ -186,6 +186,7 @@ macro_rules! operands {
         impl<T: Pod, $($generics)*> Operands for Option<$ty> {
             type Pointers = *$mutability T;
 
+            #[inline]
             fn declare<'a>(self, work: &mut Foreign<'a>) -> Self::Pointers
             where
                 Self: 'a,
