@@ -39,10 +39,10 @@ pub(crate) struct Allocation {
 pub(super) const DRIVER_ALIGNMENT: usize = 256;
 
 pub(crate) enum Kind {
-    /// From a pool, which it keeps alive, on this stream.
+    /// From a pool, which it keeps alive, on this stream. `None` is the context's own pool.
     Pooled {
         home: Stream,
-        pool: Arc<RawPool>,
+        pool: Option<Arc<RawPool>>,
     },
     /// A buffer that a capture made in part of `block`. Its uses are handed to that on `home`.
     Temporary {
@@ -132,8 +132,8 @@ impl Allocation {
                 Ok(address)
             });
         }
+        let kind = Kind::Pooled { home: stream.clone(), pool: pool.cloned() };
         let pool = pool.map_or_else(|| ctx.own_pool(), Ok)?;
-        let kind = Kind::Pooled { home: stream.clone(), pool: Arc::clone(pool) };
         let (exact, spare) =
             (bytes_of::<T>(len)?, align_of::<T>().saturating_sub(DRIVER_ALIGNMENT));
         let bytes = exact + spare;
@@ -273,8 +273,9 @@ impl Allocation {
 impl Allocation {
     /// Frees pool memory in stream order, or leaves it in the cache of its `home`.
     #[inline]
-    fn free_to(&self, pool: &RawPool, home: &Stream) -> Result<()> {
+    fn free_to(&self, pool: Option<&Arc<RawPool>>, home: &Stream) -> Result<()> {
         check_may_call()?;
+        let pool = pool.map_or_else(|| self.ctx.own_pool(), Ok)?;
         let address = self.address() - self.padding as u64;
         let suits = pool.caches.suits(self.bytes) && self.padding == 0;
         let is_home = |queue: &LockedQueue<'_>| {
@@ -329,7 +330,7 @@ impl Drop for Allocation {
             return;
         }
         if let (Kind::Pooled { home, pool }, true) = (&self.kind, self.ownership.is_owned()) {
-            return report(self.free_to(pool, home));
+            return report(self.free_to(pool.as_ref(), home));
         }
         if let Kind::Temporary { home, block } = &self.kind {
             let block = Arc::clone(&lock(block));

@@ -65,9 +65,14 @@ impl Caches {
     pub(super) fn take(&self, stream: &Stream, bytes: usize) -> Option<CUdeviceptr> {
         let cache = stream.slot::<Own>().0.get().filter(|cache| self.has(cache))?;
         let mut buffers = lock(&cache.buffers);
-        let index = buffers.iter().rposition(|(size, _)| *size == bytes)?;
+        let (_, address) = if buffers.back()?.0 == bytes {
+            buffers.pop_back()?
+        } else {
+            let index = buffers.iter().rposition(|(size, _)| *size == bytes)?;
+            buffers.remove(index)?
+        };
         self.bytes.fetch_sub(bytes, Relaxed);
-        buffers.remove(index).map(|(_, address)| address)
+        Some(address)
     }
 
     /// Takes a buffer, all of whose uses `stream` follows.
