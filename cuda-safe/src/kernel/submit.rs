@@ -14,6 +14,7 @@ use super::config::Shape;
 use super::limits::{self, Verdict};
 use super::{Function, Launch, LaunchWith};
 use crate::error::{Code, Error, Result};
+use crate::quirks::note_launch;
 use crate::raw::driver;
 use crate::stream::Stream;
 use crate::track::{Access, Capture, Globals, Length, NodeParams, Variables};
@@ -69,6 +70,7 @@ impl LaunchWith<'_> {
         let (mut own_values, typed) = (args.map(|arg| arg.value), values.is_none());
         let values = values.unwrap_or(&mut own_values).as_mut_ptr();
         let call = Call { launch: self, stream, kernel, args: &args, typed, values };
+        note_launch();
         let is_ordinary =
             self.launch.is_ordinary() && kernel.globals().0 == Globals::None && stream.is_plain();
         // SAFETY: the caller's promise.

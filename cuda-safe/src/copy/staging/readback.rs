@@ -7,6 +7,7 @@ use super::BlockPool;
 use super::block::{Block, Size};
 use crate::error::{Result, report};
 use crate::memory::Region;
+use crate::quirks::pause_before_download;
 use crate::raw::driver;
 use crate::stream::Stream;
 
@@ -43,6 +44,7 @@ impl ReadbackBatch {
         let (to, from) = (block.start().wrapping_add(*used).cast(), src.address());
         *used += len.next_multiple_of(ALIGNMENT);
         block.mark_queued(stream);
+        pause_before_download();
         // SAFETY: the device's end is tracked, and those bytes of the block are this copy's alone.
         let queue = |raw| unsafe { driver!(cuMemcpyDtoHAsync(to, from, len, raw)) };
         stream.submit([src.access(false)], &[], queue).map(|()| Some(readback))

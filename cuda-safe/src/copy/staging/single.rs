@@ -5,6 +5,7 @@ use super::block::Size;
 use super::store::Store;
 use super::{BlockPool, Transfer};
 use crate::error::Result;
+use crate::quirks::pause_before_download;
 
 /// Makes the copy, which must fit in a small block, unless there is no idle block to be had.
 pub(super) fn download(transfer: &Transfer<'_>) -> Result<bool> {
@@ -13,6 +14,7 @@ pub(super) fn download(transfer: &Transfer<'_>) -> Result<bool> {
     let pool = stream.context().slot::<BlockPool>();
     let Some(mut block) = pool.take_idle(Size::Small)? else { return Ok(false) };
     block.mark_queued(stream);
+    pause_before_download();
     // SAFETY: the block is ours and large enough, and is read only after a successful wait.
     let copied = unsafe {
         transfer.queue(all.clone(), block.start()).and_then(|()| stream.wait_for_gpu()).map(|()| {
