@@ -7,6 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::plan::Plan;
+use super::store::{Store, Undrained};
 use super::transfer::HostHalf;
 use super::workers::{self, Helpers};
 
@@ -39,21 +40,25 @@ impl Board<'_> {
         &self.slots[piece % self.slots.len()]
     }
 
-    /// Moves the next piece, if one is allowed.
-    fn move_one(&self) -> bool {
+    /// Moves the next piece, if one is allowed. Returns the start and the length of its staged bytes.
+    fn move_one(&self) -> Option<(*mut u8, usize)> {
         let claim = |next: usize| (next < self.allowed.load(Acquire)).then_some(next + 1);
-        let Ok(piece) = self.claimed.fetch_update(Relaxed, Relaxed, claim) else { return false };
+        let piece = self.claimed.fetch_update(Relaxed, Relaxed, claim).ok()?;
         let (slot, bytes) = (self.slot(piece), self.plan.bytes(piece..piece + 1));
+        let (staged, len) = (slot.staged.load(Relaxed), bytes.len());
         // SAFETY: only this thread has claimed the piece, and `allow` was promised its memory.
-        unsafe { self.half.stage(bytes, slot.staged.load(Relaxed), self.plan.store) };
+        unsafe { self.half.stage(bytes, staged, self.plan.store) };
         slot.finished.store(piece + 1, Release);
-        true
+        Some((staged, len))
     }
 
-    fn help(&self) {
-        let mut idle_since = None;
+    fn help(&self) -> Undrained {
+        let (mut idle_since, mut undrained) = (None, Undrained::default());
         while !self.closed.load(Relaxed) && self.claimed.load(Relaxed) < self.plan.pieces {
-            if self.move_one() {
+            if let Some((staged, len)) = self.move_one() {
+                if self.plan.store == Store::DrainingLater {
+                    undrained.add(staged, len);
+                }
                 idle_since = None;
             } else if idle_since.get_or_insert_with(Instant::now).elapsed() < PATIENCE {
                 thread::yield_now();
@@ -61,6 +66,7 @@ impl Board<'_> {
                 break;
             }
         }
+        undrained
     }
 }
 
@@ -140,7 +146,7 @@ impl ParallelCopy<'_> {
     /// For a caller with nothing else to do: moves a piece, or lets another thread run.
     pub(super) fn help_or_yield(&self) {
         let wanted = self.helpers.is_none_or(|helpers| helpers.at_work() < ENOUGH_HELPERS);
-        if !(wanted && self.board.move_one()) {
+        if !(wanted && self.board.move_one().is_some()) {
             thread::yield_now();
         }
     }

@@ -41,7 +41,7 @@ impl Plan {
         // More than it takes to fill a PCIe 5 link only compete with the GPU for the memory bus.
         let useful = match untouched {
             Some(_) => len / HUGE,
-            None if up && len >= 128 * MIB => 14,
+            None if len > 16 * MIB || (up && len >= 4 * MIB) => 14,
             None => (2 + len / (512 * KIB)).min(12),
         };
         let threads = all_threads.min(useful).max(1);
@@ -49,6 +49,7 @@ impl Plan {
             // Two threads in one huge page would each wait for the same fault.
             Some(_) => HUGE,
             None if !up && len <= 2 * MIB => 64 * KIB,
+            None if threads > 12 && (!up || len < 128 * MIB) => 64 * KIB,
             None => 128 * KIB,
         };
         let trial = up && threads >= 12 && len >= 128 * MIB;
@@ -57,6 +58,7 @@ impl Plan {
             Direction::Up => Store::Streaming,
             // The system has just cleared an untouched page, which left it in the cache.
             Direction::Down if untouched.is_some() || len <= 512 * KIB => Store::Cached,
+            Direction::Down if threads > 2 && len <= 16 * MIB => Store::DrainingLater,
             Direction::Down if threads >= 8 => Store::Draining,
             Direction::Down => Store::Streaming,
         };
@@ -124,13 +126,13 @@ impl Plan {
     /// Where the transfer that starts at piece `first` should end.
     ///
     /// Each transfer costs microseconds, so they are large in the middle. They are small at the
-    /// ends, where only one of the host and the GPU has anything to do.
+    /// start, and at the end of a download, where only one of the host and the GPU has anything to do.
     pub(super) fn end_of_transfer(&self, direction: Direction, first: usize) -> usize {
         let left = self.pieces - first;
         let count = match direction {
             // A lone thread pays for each transfer itself.
             Direction::Up if self.threads == 1 => left * 3 / 4,
-            Direction::Up => first.min(left) / 2,
+            Direction::Up => (first * 3 / 4).min(left),
             Direction::Down => (2 * first + 4).min(left / 2).min(self.lead / 2),
         };
         (first + count.max(1)).min(self.end_of_block(first))

@@ -1,6 +1,7 @@
 //! Copies on the host, through the CPU's cache or past it.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
 use std::ptr;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -12,6 +13,30 @@ pub(super) enum Store {
     /// Streaming, and each line that has been read is also pushed out of this core's own cache.
     /// That halves the thread's speed, but the GPU writes to such a line at half of its own.
     Draining,
+    /// Streaming, and a helper pushes those lines out once the copy no longer waits for it. That is
+    /// too late for a copy so large that it uses a block twice.
+    DrainingLater,
+}
+
+/// The bytes that a thread has read, and has yet to push out of its core's cache.
+#[derive(Default)]
+pub(super) struct Undrained(Vec<Range<usize>>);
+
+impl Undrained {
+    pub(super) fn add(&mut self, start: *const u8, len: usize) {
+        self.0.push(start.addr()..start.addr() + len);
+    }
+
+    /// Pushes them out. They need not be there any more.
+    pub(super) fn drain(self) {
+        for _line in self.0.into_iter().flat_map(|bytes| bytes.step_by(64)) {
+            // SAFETY: it is only a hint, which never faults, and which older processors take for a no-op.
+            #[cfg(target_arch = "x86_64")]
+            unsafe {
+                std::arch::asm!("cldemote [{}]", in(reg) _line, options(nostack, preserves_flags));
+            }
+        }
+    }
 }
 
 /// # Safety
@@ -66,6 +91,8 @@ unsafe fn stream(from: *const u8, to: *mut u8, len: usize, drain: bool) {
         ptr::copy_nonoverlapping(from.add(tail), to.add(tail), len - tail);
         std::arch::asm!(
             "2:",
+            // The processor's own prefetcher stops at the end of each page.
+            "prefetcht1 [rsi + 4096]",
             "vmovdqu ymm0, [rsi]",
             "vmovdqu ymm1, [rsi + 32]",
             "vmovntdq [rdi], ymm0",

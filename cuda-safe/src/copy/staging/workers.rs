@@ -11,6 +11,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 use std::{iter, mem, thread};
 
+use super::store::Undrained;
+
 const IDLE_LIFETIME: Duration = Duration::from_secs(5);
 
 /// This is the standard library's mutex, and no other lock is taken under it. The ranked mutex's
@@ -28,7 +30,7 @@ struct Pool {
 
 struct Job {
     /// Not really static: it may be called only by a thread that `at_work` counts.
-    task: *const (dyn Fn() + Sync),
+    task: *const (dyn Fn() -> Undrained + Sync),
     at_work: AtomicUsize,
     /// Those at work, and the unused tickets.
     hired: AtomicUsize,
@@ -60,9 +62,16 @@ pub(super) fn cores() -> usize {
 ///
 /// Helpers may be busy elsewhere and never come, so `lead` must be able to finish alone. The end
 /// is awaited by spinning, so `task` must return soon after `lead` does.
-pub(super) fn with_helpers<R>(task: &(dyn Fn() + Sync), lead: impl FnOnce(&Helpers) -> R) -> R {
+pub(super) fn with_helpers<R>(
+    task: &(dyn Fn() -> Undrained + Sync),
+    lead: impl FnOnce(&Helpers) -> R,
+) -> R {
     // SAFETY: only the lifetime changes, and `Helpers` keeps this frame until no helper uses it.
-    let task = unsafe { mem::transmute::<&(dyn Fn() + Sync), *const (dyn Fn() + Sync)>(task) };
+    let task = unsafe {
+        mem::transmute::<&(dyn Fn() -> Undrained + Sync), *const (dyn Fn() -> Undrained + Sync)>(
+            task,
+        )
+    };
     let (at_work, hired, panicked) = Default::default();
     CALLERS.fetch_add(1, Relaxed);
     lead(&Helpers(Arc::new(Job { task, at_work, hired, panicked })))
@@ -118,6 +127,7 @@ fn serve() {
         job.panicked.fetch_or(outcome.is_err(), Relaxed);
         job.hired.fetch_sub(1, Relaxed);
         job.at_work.fetch_sub(1, Release);
+        outcome.unwrap_or_default().drain();
     }
 }
 
@@ -143,6 +153,7 @@ fn the_lead_returns_only_after_its_helpers() {
     let task = || {
         thread::sleep(Duration::from_millis(300));
         finished.fetch_add(1, Relaxed);
+        Undrained::default()
     };
     with_helpers(&task, |helpers| {
         helpers.hire(4, 64);
