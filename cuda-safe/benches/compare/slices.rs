@@ -58,6 +58,7 @@ pub(crate) fn run(races: &mut Races, streams: &Streams, card: &str) -> Result<()
 
     slices.races.brief = true;
     HEADLINE.into_iter().try_for_each(|bytes| slices.race("", Way::IntoVec, bytes))?;
+    [Way::Up, Way::Down].into_iter().try_for_each(|way| slices.race("", way, 300_000_000))?;
     if host::keep_two_cores() {
         // Until the threads that had every core have ended.
         thread::sleep(Duration::from_secs(6));

@@ -4,7 +4,7 @@ use crate::race::{Outcome, Score, Side, Work};
 
 /// Sizes in the largest unit that divides them.
 pub(crate) fn size(bytes: usize) -> String {
-    let units = [("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
+    let units = [("GiB", 1 << 30), ("MiB", 1 << 20), ("MB", 1_000_000), ("KiB", 1 << 10)];
     let (unit, of) =
         units.into_iter().find(|(_, of)| bytes.is_multiple_of(*of)).unwrap_or(("B", 1));
     format!("{} {unit}", bytes / of)

@@ -82,7 +82,7 @@ impl LaunchWith<'_> {
                     attempt.or_else(|error| call.recover(error, &self.launch.shape()?, raw))
                 })
             } else {
-                stream.context().scope(|| call.submit())
+                call.submit()
             }
         };
         outcome.map_err(|error| error.in_kernel(kernel.name()))
@@ -102,13 +102,22 @@ struct Call<'a> {
 }
 
 impl Call<'_> {
-    /// For an unusual shape, a kernel whose module has variables, and a thread that is capturing.
+    /// For an unusual shape, a kernel whose module has variables, and a thread that is capturing. It
+    /// makes the context current itself.
     #[inline(never)]
+    #[track_caller]
     unsafe fn submit(&self) -> Result<()> {
-        let (&Self { stream, kernel, args, .. }, mut shape) = (self, self.launch.launch.shape()?);
+        let shape = self.launch.launch.shape()?;
         if shape.grid.contains(&0) {
-            return stream.note_empty(args.iter().map(|arg| arg.access.copied()));
+            return self.stream.note_empty(self.args.iter().map(|arg| arg.access.copied()));
         }
+        // SAFETY: the caller's promise.
+        self.stream.context().scope(|| unsafe { self.order_and_launch(shape) })
+    }
+
+    #[inline]
+    unsafe fn order_and_launch(&self, mut shape: Shape) -> Result<()> {
+        let Self { stream, kernel, args, .. } = *self;
         if shape.attributes.dependent {
             stream.queue().note_dependent_launch();
         }

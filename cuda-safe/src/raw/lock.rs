@@ -42,7 +42,8 @@ impl<R, T> Mutex<R, T> {
     }
 }
 
-/// Locks `mutex`. The caller must have entered a context, or else use [`checked_lock`].
+/// Locks `mutex`. The caller must have checked for a fork, as entering a context does, or else use
+/// [`checked_lock`].
 #[inline]
 #[cfg_attr(debug_assertions, track_caller)]
 pub(crate) fn lock<R: Rank, T>(mutex: &Mutex<R, T>) -> MutexGuard<'_, T> {

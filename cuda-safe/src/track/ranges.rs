@@ -28,12 +28,6 @@ impl<V> Default for Ranges<V> {
     }
 }
 
-impl<V: PartialEq> PartialEq for Ranges<V> {
-    fn eq(&self, other: &Self) -> bool {
-        self.one == other.one && (self.one.is_some() || self.many == other.many)
-    }
-}
-
 impl<V: Clone + Eq> Ranges<V> {
     pub(crate) fn len(&self) -> usize {
         usize::from(self.one.is_some()) + self.many.len()
@@ -65,6 +59,15 @@ impl<V: Clone + Eq> Ranges<V> {
         #[cfg(test)]
         let all = all.inspect(|_| super::tests::count_step());
         all
+    }
+
+    /// The entry that holds the byte at `offset`.
+    #[inline]
+    pub(crate) fn entry_at(&self, offset: usize) -> Option<(&Range<usize>, &V)> {
+        match &self.one {
+            Some((known, value)) => known.contains(&offset).then_some((known, value)),
+            None => self.many.get_key_value(&offset),
+        }
     }
 
     /// The value of the entry that holds all of `range`.

@@ -129,16 +129,19 @@ impl ResourceSet {
         })
     }
 
-    /// Visits its [uses](Self::uses) of each allocation that `other` does not use in just the same way.
+    /// Visits those of its [uses](Self::uses) that `other` does not have.
     pub(crate) fn each_use_unlike(
         &self,
         other: &Self,
         mut visit: impl FnMut(usize, Range<usize>, bool),
     ) {
         for Item { key, ranges, .. } in &self.items {
-            if other.position(*key).is_none_or(|theirs| other.items[theirs].ranges != *ranges) {
-                ranges.for_each(|range, write| visit(*key, range.clone(), *write));
-            }
+            let theirs = other.position(*key).map(|position| &other.items[position].ranges);
+            ranges.for_each(|range, write| {
+                if theirs.and_then(|theirs| theirs.entry_at(range.start)) != Some((range, write)) {
+                    visit(*key, range.clone(), *write);
+                }
+            });
         }
     }
 

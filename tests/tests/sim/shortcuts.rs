@@ -111,3 +111,25 @@ fn two_wrappers_of_a_context_never_count_each_others_cached_buffers() {
         assert_eq!(pools.map(|pool| pool.usage().unwrap().cached), [0, 0]);
     });
 }
+
+#[test]
+fn a_host_function_gets_no_buffer_from_the_cache() {
+    on(fast(), |_, a, b| {
+        drop(a.zeros::<u8>(256).unwrap());
+        let (own, (say, said)) = (a.clone(), std::sync::mpsc::channel());
+        let allocate = move || unsafe { own.uninit::<u8>(256) }.map(std::mem::forget);
+        b.launch_host(move || say.send(allocate().map_err(|error| error.kind())).unwrap()).unwrap();
+        b.synchronize().unwrap();
+        assert_eq!(said.try_recv().unwrap(), Err(cuda_safe::ErrorKind::Deadlock));
+    });
+}
+
+#[test]
+fn a_full_cache_frees_its_oldest_buffer_whichever_context_is_current() {
+    on(fast(), |machine, a, _| {
+        let buffers = Vec::from_iter((0..33).map(|_| a.zeros::<u8>(256).unwrap()));
+        let other = a.context().device().new_context().unwrap();
+        let calls = other.with_current(|| tally(machine, || drop(buffers))).unwrap();
+        assert_eq!(calls, [("cuCtxPopCurrent", 1), ("cuCtxPushCurrent", 1), ("cuMemFreeAsync", 1)]);
+    });
+}

@@ -163,8 +163,8 @@ impl<T: Pod> Variable<T> {
 }
 
 impl Stream {
-    /// Queues setting a variable, or a [slice](Variable::slice) of one, after the kernels of its module that are already queued. It
-    /// [copies](Self::copy) `src` to a temporary buffer first.
+    /// Queues setting a variable, or a [slice](Variable::slice) of one, after the kernels of its module
+    /// that are already queued. It [copies](Self::copy) `src` to a temporary buffer first.
     ///
     /// # Errors
     ///
@@ -185,7 +185,7 @@ impl Stream {
     }
 
     /// Waits for this stream's earlier work and for the kernels that may write a variable, and returns
-    /// the variable's contents.
+    /// the variable's contents. For an empty slice it returns at once.
     ///
     /// # Errors
     ///
