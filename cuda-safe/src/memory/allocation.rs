@@ -289,12 +289,11 @@ impl Allocation {
         if !cached {
             let free = |queue: &LockedQueue<'_>| {
                 cached = suits && is_home(queue);
-                // SAFETY: the memory is ours, and the stream follows every use of it.
                 if cached {
-                    Ok(())
-                } else {
-                    unsafe { driver!(cuMemFreeAsync(address, queue.raw())) }
+                    return Ok(());
                 }
+                // SAFETY: the memory is ours, and the stream follows every use of it.
+                unsafe { driver!(cuMemFreeAsync(address, queue.raw())) }
             };
             self.ctx.scope(|| self.tracker.free_after_uses(home, free))?;
         }
