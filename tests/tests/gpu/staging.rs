@@ -25,7 +25,9 @@ fn copies_work_within_any_bound_and_pin_no_more_than_it() {
         ctx.set_staging(options).unwrap();
         assert!(ctx.staging() == options && ctx.staging_bytes() <= bytes);
         let stream = ctx.new_stream().unwrap();
-        for len in [5, 200 << 10, 3 << 20, (41 << 20) + 7] {
+        for len in
+            [5, 200 << 10, (256 << 10) + 1, 512 << 10, (512 << 10) + 1, 3 << 20, (41 << 20) + 7]
+        {
             round_trip(&stream, len);
             assert!(ctx.staging_bytes() <= bytes, "{options:?}");
         }
@@ -81,6 +83,7 @@ fn threads_start_on_demand_keep_within_the_bound_and_the_cores_and_end_when_idle
             wait_until(&format!("{count} threads copy"), || threads_named("cuda-copy") == count);
         };
         round_trip(&gpu.a, 256 << 10);
+        gpu.a.download(&gpu.a.zeros::<u8>(512 << 10).unwrap()).unwrap();
         assert_eq!(threads_named("cuda-copy"), 0);
         let cores = thread::available_parallelism().unwrap().get();
         for threads in [1, 2, 7] {

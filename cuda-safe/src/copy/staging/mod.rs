@@ -55,10 +55,11 @@ impl Transfer<'_> {
             return self.record_snapshot(Capture::of(&recorder).live_stream()?);
         }
         let len = self.device.bytes;
-        let small = len <= block::Size::Small.bytes();
         match self.direction {
-            Direction::Up if small => return upload_arena::upload(&self),
-            Direction::Down if small && single::download(&self)? => return Ok(()),
+            Direction::Up if len <= block::Size::Small.bytes() => {
+                return upload_arena::upload(&self);
+            }
+            Direction::Down if len <= single::LARGEST && single::download(&self)? => return Ok(()),
             _ => {}
         }
         let options = self.stream.context().staging();

@@ -47,7 +47,7 @@ impl Board<'_> {
         let (slot, bytes) = (self.slot(piece), self.plan.bytes(piece..piece + 1));
         let (staged, len) = (slot.staged.load(Relaxed), bytes.len());
         // SAFETY: only this thread has claimed the piece, and `allow` was promised its memory.
-        unsafe { self.half.stage(bytes, staged, self.plan.store) };
+        unsafe { self.half.stage(bytes, staged, self.plan.store_for(piece)) };
         slot.finished.store(piece + 1, Release);
         Some((staged, len))
     }

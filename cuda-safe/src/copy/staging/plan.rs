@@ -57,7 +57,7 @@ impl Plan {
             Direction::Up if trial => autotune::UPLOADS.choose(),
             Direction::Up => Store::Streaming,
             // The system has just cleared an untouched page, which left it in the cache.
-            Direction::Down if untouched.is_some() || len <= 512 * KIB => Store::Cached,
+            Direction::Down if untouched.is_some() => Store::Cached,
             Direction::Down if threads > 2 && len <= 16 * MIB => Store::DrainingLater,
             Direction::Down if threads >= 8 => Store::Draining,
             Direction::Down => Store::Streaming,
@@ -101,6 +101,15 @@ impl Plan {
         Self { piece, pieces, threads, blocks, lead: held / piece, trial: false, ..plain }
     }
 
+    /// How to move one piece.
+    ///
+    /// The last blocks of an upload are sent when its threads have gone to sleep. What those have left
+    /// in their caches reaches the GPU at a quarter of the link's speed, so these blocks bypass them.
+    pub(super) fn store_for(&self, piece: usize) -> Store {
+        let in_last_blocks = self.pieces - piece <= self.blocks * self.pieces_per_block();
+        if self.trial && in_last_blocks { Store::Streaming } else { self.store }
+    }
+
     pub(super) fn pieces_per_block(&self) -> usize {
         self.size.bytes() / self.piece
     }
@@ -137,4 +146,25 @@ impl Plan {
         };
         (first + count.max(1)).min(self.end_of_block(first))
     }
+}
+
+#[test]
+fn only_the_last_blocks_of_a_cached_upload_bypass_the_cache() {
+    let upload = Plan {
+        range: 0..128 * MIB,
+        skew: 0,
+        piece: MIB,
+        pieces: 128,
+        size: Size::Large,
+        blocks: 8,
+        capacity: 24,
+        threads: 14,
+        all_threads: 16,
+        store: Store::Cached,
+        trial: true,
+        lead: 16,
+    };
+    let stores = [0, 95, 96, 127].map(|piece| upload.store_for(piece));
+    assert_eq!(stores, [Store::Cached, Store::Cached, Store::Streaming, Store::Streaming]);
+    assert_eq!(Plan { trial: false, ..upload }.store_for(127), Store::Cached);
 }

@@ -7,12 +7,16 @@ use super::{BlockPool, Transfer};
 use crate::error::Result;
 use crate::quirks::pause_before_download;
 
-/// Makes the copy, which must fit in a small block, unless there is no idle block to be had.
+/// Up to this size, a download is over before another thread could wake and help.
+pub(super) const LARGEST: usize = 512 << 10;
+
+/// Makes a copy of up to [`LARGEST`] bytes, unless there is no idle block to be had.
 pub(super) fn download(transfer: &Transfer<'_>) -> Result<bool> {
     let (stream, all) = (transfer.stream, 0..transfer.device.bytes);
-    assert!(all.end <= Size::Small.bytes());
+    let size = if all.end <= Size::Small.bytes() { Size::Small } else { Size::Large };
+    assert!(all.end <= size.bytes());
     let pool = stream.context().slot::<BlockPool>();
-    let Some(mut block) = pool.take_idle(Size::Small)? else { return Ok(false) };
+    let Some(mut block) = pool.take_idle(size)? else { return Ok(false) };
     block.mark_queued(stream);
     pause_before_download();
     // SAFETY: the block is ours and large enough, and is read only after a successful wait.
