@@ -83,7 +83,6 @@ fn threads_start_on_demand_keep_within_the_bound_and_the_cores_and_end_when_idle
             wait_until(&format!("{count} threads copy"), || threads_named("cuda-copy") == count);
         };
         round_trip(&gpu.a, 256 << 10);
-        gpu.a.download(&gpu.a.zeros::<u8>(512 << 10).unwrap()).unwrap();
         assert_eq!(threads_named("cuda-copy"), 0);
         let cores = thread::available_parallelism().unwrap().get();
         for threads in [1, 2, 7] {

@@ -23,6 +23,23 @@ fn ten_thousand_launches_on_one_stream_are_ten_thousand_calls() {
 }
 
 #[test]
+fn a_download_of_up_to_512_kib_is_one_transfer_and_one_wait() {
+    on(Config::new(), |machine, s, _| {
+        for len in [1, 256 << 10, (256 << 10) + 1, 512 << 10] {
+            let buffer = s.zeros::<u8>(len).unwrap();
+            // The first download pins a block.
+            s.download(&buffer).unwrap();
+            let calls = tally(machine, || drop(s.download(&buffer).unwrap()));
+            assert_eq!(
+                calls,
+                [("cuMemcpyDtoHAsync", 1), ("cuStreamSynchronize", 1)],
+                "{len} bytes"
+            );
+        }
+    });
+}
+
+#[test]
 fn weights_that_many_streams_read_cost_one_wait_each() {
     on(Config::new(), |machine, a, b| {
         let weights = a.upload(&[1; 8]).unwrap();
