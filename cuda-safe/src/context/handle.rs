@@ -15,6 +15,8 @@ use crate::error::{Result, report};
 use crate::raw::{Handle, Mutex, Ownership, driver, is_forked_child, rank};
 
 pub(crate) struct RawContext {
+    /// Unlike its handle, this is never used again. It is not 0.
+    pub(crate) id: u64,
     pub(super) raw: Handle<CUcontext>,
     pub(super) device: Device,
     pub(super) primary: bool,

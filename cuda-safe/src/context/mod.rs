@@ -17,6 +17,7 @@ pub(crate) use self::host_jobs::{HostJobs, Watermark};
 pub(crate) use self::peers::PeerAccess;
 pub(crate) use self::poison::{Poison, Reach};
 use std::any::Any;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::{fmt, mem, ptr};
 
@@ -151,9 +152,11 @@ impl Context {
         has_pools: bool,
         ownership: Ownership,
     ) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let (spare_events, spare_streams, live_streams) = Default::default();
         let raw = Handle(raw);
         let raw = Arc::new(RawContext {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
             raw,
             device,
             primary,

@@ -111,6 +111,7 @@ impl Shape {
     }
 
     /// Lends `f` the driver's form of it, with these attributes.
+    #[inline]
     pub(super) fn with_config<R>(
         &self,
         stream: CUstream,
@@ -269,17 +270,16 @@ impl Launch {
         self.fits() && x != 0 && y != 0 && z != 0 && self.attributes == Attributes::NONE
     }
 
-    /// The grid, the block and the bytes of shared memory, of a launch that [fits](Self::fits).
+    /// The shape of a launch that is known to [fit](Self::fits).
     #[inline]
-    pub(super) fn sizes(&self) -> ([u32; 3], [u32; 3], u32) {
-        (self.grid.map(|size| size as u32), self.block, self.shared_bytes as u32)
+    pub(super) fn fitting_shape(&self) -> Shape {
+        let (grid, shared_bytes) = (self.grid.map(|size| size as u32), self.shared_bytes as u32);
+        Shape { grid, block: self.block, shared_bytes, attributes: self.attributes }
     }
 
     #[track_caller]
     pub(super) fn shape(&self) -> Result<Shape> {
-        let (grid, block, shared_bytes) = self.sizes();
-        let shape = Shape { grid, block, shared_bytes, attributes: self.attributes };
-        if self.fits() { Ok(shape) } else { Err(self.too_large()) }
+        if self.fits() { Ok(self.fitting_shape()) } else { Err(self.too_large()) }
     }
 
     #[cold]

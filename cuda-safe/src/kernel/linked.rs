@@ -1,4 +1,4 @@
-//! Kernels and variables that are linked into the program, and reached through the runtime API.
+//! Kernels and variables that are linked into the program, and found through the runtime API.
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
@@ -6,15 +6,13 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use bytemuck::Pod;
-use cuda_sys::driver::CUstream;
+use cuda_sys::driver::CUfunction;
 use cuda_sys::linked::{self, Unit};
-use cuda_sys::runtime::{
-    cudaGetFuncBySymbol, cudaGetLastError, cudaGetSymbolAddress, cudaLaunchKernel, dim3,
-};
+use cuda_sys::runtime::{cudaGetFuncBySymbol, cudaGetLastError, cudaGetSymbolAddress};
 
 use super::args::{RawArg, lower};
 use super::submit::Target;
-use super::{Function, Launch, LaunchWith, Variable};
+use super::{Function, Launch, LaunchWith, Variable, handles};
 use crate::check;
 use crate::context::Context;
 use crate::copy::BatchCopyKernel;
@@ -240,18 +238,8 @@ impl Target for LinkedKernel {
     }
 
     #[inline]
-    unsafe fn launch_plainly(
-        &self,
-        launch: &Launch,
-        stream: CUstream,
-        values: *mut *mut c_void,
-    ) -> Result<()> {
-        let (grid, block, shared) = launch.sizes();
-        let ([grid, block], shared) =
-            ([grid, block].map(|[x, y, z]| dim3 { x, y, z }), shared as usize);
-        // SAFETY: the stream is live, and the caller vouches for the kernel.
-        forgetting(unsafe {
-            check!(cudaLaunchKernel(self.as_raw(), grid, block, values, shared, stream))
-        })
+    fn handle(&self, ctx: &Context) -> Result<CUfunction> {
+        let look_up = || self.function_in(ctx).map(|function| function.as_raw());
+        handles::remembered((ctx.raw().id, self.as_raw()), look_up)
     }
 }

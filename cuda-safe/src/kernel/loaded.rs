@@ -1,19 +1,19 @@
 //! Kernels of a module that was loaded at run time.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString};
 use std::marker::PhantomData;
 use std::{fmt, ptr};
 
 use cuda_sys::driver::{
     CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_NOT_FOUND,
-    CUfunction, CUstream, cuFuncGetParamInfo,
+    CUfunction, cuFuncGetParamInfo,
 };
 
 use super::args::sealed::Lowered;
-use super::config::Launch;
 use super::submit::Target;
 use super::{Args, Function, LaunchWith, Module, Signature};
+use crate::context::Context;
 use crate::error::{Code, Error, ErrorKind, Result, check_status};
 use crate::raw::{Handle, driver};
 use crate::stream::Stream;
@@ -238,16 +238,8 @@ impl<P> Target for Kernel<P> {
     }
 
     #[inline]
-    unsafe fn launch_plainly(
-        &self,
-        launch: &Launch,
-        stream: CUstream,
-        values: *mut *mut c_void,
-    ) -> Result<()> {
-        let ([gx, gy, gz], [bx, by, bz], shared) = launch.sizes();
-        let (f, extra) = (self.raw.0, ptr::null_mut());
-        // SAFETY: the handles are live, and the caller vouches for the kernel.
-        unsafe { driver!(cuLaunchKernel(f, gx, gy, gz, bx, by, bz, shared, stream, values, extra)) }
+    fn handle(&self, _: &Context) -> Result<CUfunction> {
+        Ok(self.raw.0)
     }
 }
 

@@ -5,6 +5,7 @@ mod attributes;
 mod config;
 mod dynamic;
 mod function;
+mod handles;
 mod host;
 mod limits;
 mod linked;

@@ -6,13 +6,13 @@ use std::ptr;
 
 use cuda_sys::checker;
 use cuda_sys::driver::*;
-use cuda_sys::runtime::cudaErrorInvalidConfiguration;
 use smallvec::SmallVec;
 
 use super::args::RawArg;
 use super::config::Shape;
 use super::limits::{self, Verdict};
-use super::{Function, Launch, LaunchWith};
+use super::{Function, LaunchWith};
+use crate::context::Context;
 use crate::error::{Code, Error, Result};
 use crate::quirks::note_launch;
 use crate::raw::driver;
@@ -38,17 +38,8 @@ pub(super) trait Target {
         None
     }
 
-    /// Launches it with no attributes. The launch's numbers must fit CUDA's types.
-    ///
-    /// # Safety
-    ///
-    /// As for [`LaunchWith::submit`].
-    unsafe fn launch_plainly(
-        &self,
-        launch: &Launch,
-        stream: CUstream,
-        values: *mut *mut c_void,
-    ) -> Result<()>;
+    /// Its handle in `ctx`, found as quickly as possible. The context must be current.
+    fn handle(&self, ctx: &Context) -> Result<CUfunction>;
 }
 
 impl LaunchWith<'_> {
@@ -78,7 +69,9 @@ impl LaunchWith<'_> {
             if is_ordinary {
                 stream.submit_borrowed(args.map(|arg| arg.access), &self.accesses, |raw| {
                     call.declare_views();
-                    let attempt = kernel.launch_plainly(&self.launch, raw, values);
+                    let attempt = kernel.handle(stream.context()).and_then(|function| {
+                        call.launch_with(function, &self.launch.fitting_shape(), &mut [], raw)
+                    });
                     attempt.or_else(|error| call.recover(error, &self.launch.shape()?, raw))
                 })
             } else {
@@ -173,30 +166,43 @@ impl Call<'_> {
     unsafe fn attempt(&self, shape: &Shape, raw: CUstream) -> Result<()> {
         self.declare_views();
         if !shape.has_attributes() {
+            let function = self.kernel.handle(self.stream.context())?;
             // SAFETY: the caller's promise.
-            return unsafe { self.kernel.launch_plainly(&self.launch.launch, raw, self.values) };
+            return unsafe { self.launch_with(function, shape, &mut [], raw) };
         }
         let function = self.function()?;
         // A grid that the driver measured against the whole GPU would wait for itself in a partition.
         if shape.attributes.cooperative && function.is_in_partition() {
             limits::examine(&function, shape)?.into_result()?;
         }
+        let mut attributes = shape.attributes.for_driver(&function)?;
+        // SAFETY: the caller's promise.
+        unsafe { self.launch_with(function.as_raw(), shape, &mut attributes, raw) }
+    }
+
+    /// Even with no attributes, this call measures a little faster than `cuLaunchKernel`.
+    #[inline(always)]
+    unsafe fn launch_with(
+        &self,
+        function: CUfunction,
+        shape: &Shape,
+        attributes: &mut [CUlaunchAttribute],
+        raw: CUstream,
+    ) -> Result<()> {
         // SAFETY: the handles are live, and the caller vouches for the kernel.
-        shape.with_config(raw, &mut shape.attributes.for_driver(&function)?, |config| unsafe {
-            driver!(cuLaunchKernelEx(config, function.as_raw(), self.values, ptr::null_mut()))
+        shape.with_config(raw, attributes, |config| unsafe {
+            driver!(cuLaunchKernelEx(config, function, self.values, ptr::null_mut()))
         })
     }
 
     /// Explains a launch that was refused, or tries it again once its kernel is allowed more shared memory.
     #[cold]
     unsafe fn recover(&self, error: Error, shape: &Shape, raw: CUstream) -> Result<()> {
-        const INVALID_CONFIGURATION: CUresult = CUresult(cudaErrorInvalidConfiguration.0 as _);
         let code = error.code().and_then(Code::as_driver);
         let over_a_limit = matches!(
             code,
             Some(
                 CUDA_ERROR_INVALID_VALUE
-                    | INVALID_CONFIGURATION
                     | CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES
                     | CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE
                     | CUDA_ERROR_NOT_SUPPORTED

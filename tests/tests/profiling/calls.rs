@@ -5,7 +5,8 @@ use std::sync::mpsc;
 use cuda_safe::cupti::{self, Recorder, RecorderOptions};
 use cuda_safe::sys::cupti::{cuptiSubscribe, cuptiUnsubscribe};
 use cuda_safe::sys::driver::cuDeviceGet;
-use cuda_safe::{ErrorKind, Launch, Result, check};
+use cuda_safe::sys::runtime::{cudaLaunchKernel, dim3};
+use cuda_safe::{ErrorKind, Result, check};
 use cuda_tests::{gpu, kernels};
 
 use crate::named;
@@ -14,7 +15,14 @@ use crate::named;
 #[ignore = "needs a real GPU"]
 fn calls_of_both_apis_are_seen_on_their_thread_with_their_status_and_kernel() -> Result<()> {
     let (gpu, (say, said), this) = (gpu(), mpsc::channel(), std::thread::current().id());
-    let launch = || unsafe { kernels::delay(&gpu.a, Launch::new(1, 1), 0) };
+    let launch = || {
+        let (one, mut milliseconds) = (dim3 { x: 1, y: 1, z: 1 }, 0_u32);
+        let (kernel, mut args) = (kernels::delay::as_raw(), [(&raw mut milliseconds).cast()]);
+        let (args, stream) = (args.as_mut_ptr(), gpu.a.as_raw());
+        gpu.ctx.with_current(|| unsafe {
+            check!(cudaLaunchKernel(kernel, one, one, args, 0, stream))
+        })?
+    };
     let (recorder, ctx) = (Recorder::start(RecorderOptions::new())?, gpu.ctx.clone());
     let watching = cupti::subscribe(move |call| {
         assert!(ctx.memory_info().is_err());

@@ -42,7 +42,7 @@ fn each_kernel_copy_and_fill_is_one_record_though_nothing_waited_for_it() -> Res
     let names = ["copy to device", "copy on device", "copy to host", "fill", sum, "delay"];
     let found = names.map(|name| named(&timeline, name));
     assert_eq!(found.each_ref().map(Vec::len), [100, 100, 100, 100, 100, 22], "{timeline}");
-    assert_eq!((timeline.dropped(), named(&timeline, "cudaLaunchKernel").len()), (0, 101));
+    assert_eq!((timeline.dropped(), named(&timeline, "cuLaunchKernelEx").len()), (0, 101));
     let [up, _, _, fill, sum, _] = found.map(|all| all[0]);
     assert!(up.track() != sum.track() && up.end() <= sum.start());
     assert!(matches!(
@@ -169,7 +169,7 @@ fn what_came_before_a_fault_is_kept() {
         let kernels = named(&timeline, "delay").len() + named(&timeline, "delayed_trap").len();
         println!("{timeline}");
         assert_eq!(
-            (named(&timeline, "doomed").len(), named(&timeline, "cudaLaunchKernel").len()),
+            (named(&timeline, "doomed").len(), named(&timeline, "cuLaunchKernelEx").len()),
             (1, 2)
         );
         assert_eq!(kernels as u64 + timeline.dropped(), 2);

@@ -122,7 +122,7 @@ fn a_linked_kernel_that_the_gpu_cannot_run_gives_both_sides_and_the_remedy() {
         (CUDA_ERROR_UNSUPPORTED_PTX_VERSION, "update the driver"),
     ] {
         on(Config::new(), |machine, a, _| {
-            machine.fail_call_to("cudaLaunchKernel", 1, code);
+            machine.fail_call_to("cudaGetFuncBySymbol", 1, code);
             let text = unsafe { kernels::delay(a, one(), 0) }.unwrap_err().to_string();
             let toolkit =
                 format!("from CUDA {}; the GPU is sm_75, and the driver is", Version::HEADERS);

@@ -18,7 +18,7 @@ fn ten_thousand_launches_on_one_stream_are_ten_thousand_calls() {
                 unsafe { loaded.launch(s, Launch::new(1, 1), (&a, &b, &mut sum, 1)) }.unwrap();
             }
         });
-        assert_eq!(calls, [("cuLaunchKernel", 10_000), ("cudaLaunchKernel", 10_000)]);
+        assert_eq!(calls, [("cuLaunchKernelEx", 20_000), ("cudaGetFuncBySymbol", 1)]);
     });
 }
 

@@ -23,14 +23,14 @@ fn four_uploads_a_kernel_and_two_downloads_are_seven_operations_and_one_wait() {
         for first in [true, false] {
             let calls = machine.calls_during(|| region().unwrap());
             let mut names: Vec<&str> = calls.iter().map(|call| call.function).collect();
-            let set_up = ["cuMemPool", "cuMemHostAlloc", "cuEventCreate"];
+            let set_up = ["cuMemPool", "cuMemHostAlloc", "cuEventCreate", "cudaGetFuncBySymbol"];
             names.retain(|name| {
                 *name != "cuCtxGetCurrent" && !(first && set_up.iter().any(|s| name.starts_with(s)))
             });
             let expected = [
                 &["cuMemAllocFromPoolAsync", "cuMemcpyHtoDAsync"].repeat(4)[..],
                 &[
-                    "cudaLaunchKernel",
+                    "cuLaunchKernelEx",
                     "cuMemcpyDtoHAsync",
                     "cuMemcpyDtoHAsync",
                     "cuStreamSynchronize",

@@ -41,14 +41,14 @@ fn assert_overlapping(
 
 #[test]
 fn launches() {
-    assert_overlapping("cudaLaunchKernel", |s, weights, mut page| {
+    assert_overlapping("cuLaunchKernelEx", |s, weights, mut page| {
         cuda_kernels::axpy(s, 1.0, weights, &mut page)
     });
 }
 
 #[test]
 fn launches_that_name_what_they_read() {
-    assert_overlapping("cudaLaunchKernel", |s, weights, page| unsafe {
+    assert_overlapping("cuLaunchKernelEx", |s, weights, page| unsafe {
         cuda_kernels::unchecked::fill(s, one().reads(weights), page, 2.0, 1)
     });
 }

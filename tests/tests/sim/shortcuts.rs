@@ -22,8 +22,8 @@ fn doubled(s: &Stream, x: Buffer<f32>) -> Buffer<f32> {
 #[test]
 fn an_eager_operation_is_one_driver_call_unless_a_checker_watches() {
     let checked =
-        [("cuMemAllocFromPoolAsync", 10), ("cuMemFreeAsync", 10), ("cudaLaunchKernel", 10)];
-    for (config, expected) in [(fast(), &checked[2..]), (Config::new(), &checked[..])] {
+        [("cuLaunchKernelEx", 10), ("cuMemAllocFromPoolAsync", 10), ("cuMemFreeAsync", 10)];
+    for (config, expected) in [(fast(), &checked[..1]), (Config::new(), &checked[..])] {
         on(config, |machine, s, _| {
             let mut x = Some(doubled(s, s.upload(&[1.0]).unwrap()));
             let calls =

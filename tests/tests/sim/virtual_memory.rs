@@ -34,7 +34,7 @@ fn a_launch_with_a_texture_is_one_call_and_drops_leave_nothing_behind() {
             fetch();
             assert_eq!(
                 tally(machine, || (0..100).for_each(|_| fetch())),
-                [("cudaLaunchKernel", 100)]
+                [("cuLaunchKernelEx", 100)]
             );
             Surface::new(&mut s.new_array::<u8>(Shape::cubemap(4).mipmapped())?).map(drop)
         };
