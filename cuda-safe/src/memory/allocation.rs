@@ -137,17 +137,17 @@ impl Allocation {
         let (exact, spare) =
             (bytes_of::<T>(len)?, align_of::<T>().saturating_sub(DRIVER_ALIGNMENT));
         let bytes = exact + spare;
-        ctx.scope(|| {
-            match pool.caches.suits(bytes).then(|| pool.caches.take(stream, bytes)).flatten() {
-                Some(cached) => address = cached,
+        check_may_call()?;
+        match pool.caches.suits(bytes).then(|| pool.caches.take(stream, bytes)).flatten() {
+            Some(cached) => address = cached,
+            None => ctx.scope(|| {
                 // SAFETY: the output is valid, and both handles are live.
-                None => ctx.with_room(bytes, || unsafe {
+                ctx.with_room(bytes, || unsafe {
                     let (pool, queue) = (pool.as_raw(), stream.queue().lock());
                     driver!(cuMemAllocFromPoolAsync(&mut address, bytes, pool, queue.raw()))
-                })?,
-            }
-            Ok(())
-        })?;
+                })
+            })?,
+        }
         let start = address.next_multiple_of(align_of::<T>() as u64);
         Ok(Self {
             address: start.into(),
