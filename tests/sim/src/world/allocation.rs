@@ -49,6 +49,8 @@ pub(super) struct Record {
     pub(super) op: Arc<Op>,
     pub(super) touch: Touch,
     pub(super) ranges: Ranges,
+    /// The start of the allocation that it went through. Physical memory can have several.
+    pub(super) through: u64,
 }
 
 impl Allocation {

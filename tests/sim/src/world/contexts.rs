@@ -73,8 +73,10 @@ impl World {
     pub(super) fn reaches(&self, id: Id, allocation: &Allocation) -> bool {
         let context = &self.contexts[&id];
         match allocation.kind {
-            Kind::Mapped(_) => {
-                self.contexts.get(&allocation.context).is_none_or(|c| c.device == context.device)
+            Kind::Mapped(flags) => {
+                // A kernel is told of the protection when it touches the memory.
+                flags == CU_MEM_ACCESS_FLAGS_PROT_NONE
+                    || self.mappings.is_open_to(allocation.address, context.device)
             }
             _ if allocation.device == context.device => true,
             Kind::Pinned => true,

@@ -1,6 +1,9 @@
-//! Virtual memory. Each mapping is an allocation, which has the physical memory's bytes meanwhile.
+//! Virtual memory. Each mapping is an allocation. The physical memory's bytes, and the record of who
+//! has touched them, are in whichever of its mappings was used last.
 
 use std::collections::BTreeMap;
+use std::mem;
+use std::ops::Range;
 
 use cuda_sys::driver::*;
 
@@ -15,7 +18,13 @@ pub(super) struct Mappings {
     /// Their sizes.
     reserved: BTreeMap<u64, usize>,
     physical: BTreeMap<Id, Physical>,
-    mapped: BTreeMap<u64, Id>,
+    mapped: BTreeMap<u64, Mapped>,
+}
+
+struct Mapped {
+    physical: Id,
+    /// Those that have been given access.
+    devices: Vec<usize>,
 }
 
 struct Physical {
@@ -23,6 +32,8 @@ struct Physical {
     device: usize,
     /// Absent while it is mapped.
     contents: Option<(Storage, Written)>,
+    /// Where it is mapped. The first has the contents.
+    mappings: Vec<u64>,
     released: bool,
 }
 
@@ -38,6 +49,19 @@ impl Mappings {
             .filter(|memory| memory.device == device)
             .map(|memory| memory.len)
             .sum()
+    }
+
+    pub(super) fn is_open_to(&self, start: u64, device: usize) -> bool {
+        self.mapped.get(&start).is_some_and(|mapped| mapped.devices.contains(&device))
+    }
+
+    /// The addresses that a pointer into `allocation` may lead to: for a mapping, its reservation.
+    pub(super) fn extent(&self, allocation: &Allocation) -> Range<u64> {
+        let reservation = self.reserved.range(..=allocation.address).next_back();
+        match reservation.filter(|_| matches!(allocation.kind, Kind::Mapped(_))) {
+            Some((&start, &len)) => start..start + len as u64,
+            None => allocation.address..allocation.address + allocation.len as u64,
+        }
     }
 }
 
@@ -73,7 +97,9 @@ impl World {
         let storage = (len <= self.free_memory(device)).then(|| Storage::new(len, false)).flatten();
         let contents = Some((storage.ok_or(CUDA_ERROR_OUT_OF_MEMORY)?, Written::none(len)));
         let id = self.new_id();
-        self.mappings.physical.insert(id, Physical { len, device, contents, released: false });
+        self.mappings
+            .physical
+            .insert(id, Physical { len, device, contents, mappings: Vec::new(), released: false });
         Ok(id)
     }
 
@@ -96,34 +122,58 @@ impl World {
         let taken = mapped
             .range(..end)
             .next_back()
-            .is_some_and(|(at, id)| at + physical[id].len as u64 > start);
+            .is_some_and(|(at, other)| at + physical[&other.physical].len as u64 > start);
         if !inside || taken || !start.is_multiple_of(PAGE as u64) {
             return invalid("those are not free pages of a reservation");
         }
         let memory = self.physical(id)?;
-        let (device, whole) = (memory.device, memory.len == len);
-        let Some((storage, written)) = memory.contents.take_if(|_| whole) else {
-            return fail(
-                CUDA_ERROR_NOT_SUPPORTED,
-                "the simulator maps memory whole, and once at a time",
-            );
-        };
+        if memory.len != len {
+            return fail(CUDA_ERROR_NOT_SUPPORTED, "the simulator maps physical memory whole");
+        }
+        let stand_in = || Some((Storage::new(len, false)?, Written::all()));
+        let (storage, written) =
+            memory.contents.take().or_else(stand_in).ok_or(CUDA_ERROR_OUT_OF_MEMORY)?;
+        memory.mappings.push(start);
+        let device = memory.device;
         let (kind, op) = (Kind::Mapped(CU_MEM_ACCESS_FLAGS_PROT_NONE), self.host_op(what));
         let allocation =
             Allocation { written, ..Allocation::new(start, kind, context, device, op, storage) };
         self.memory.allocations.insert(start, allocation);
-        self.mappings.mapped.insert(start, id);
+        self.mappings.mapped.insert(start, Mapped { physical: id, devices: Vec::new() });
         Ok(())
     }
 
-    fn mapping(&mut self, start: u64, len: usize) -> Result<&mut Allocation> {
-        let whole =
-            |found: &&mut Allocation| found.len == len && matches!(found.kind, Kind::Mapped(_));
-        let found = self.memory.allocations.get_mut(&start).filter(whole);
-        found.map_or_else(|| invalid("the simulator takes one whole mapping at a time"), Ok)
+    /// Moves the contents to the mapping at `start`, if there is one. Returns false if they cannot
+    /// be had, because the running operation is using them at another address.
+    pub(super) fn bring_contents(&mut self, start: u64) -> bool {
+        let Mappings { mapped, physical, .. } = &mut self.mappings;
+        let memory = mapped.get(&start).and_then(|mapped| physical.get_mut(&mapped.physical));
+        let Some(Physical { mappings, .. }) = memory.filter(|memory| memory.mappings[0] != start)
+        else {
+            return true;
+        };
+        let allocations = &mut self.memory.allocations;
+        let Some(mut from) = allocations.remove(&mappings[0]) else { return false };
+        let to = allocations.get_mut(&start).expect("it is mapped, and not in use");
+        mem::swap(&mut from.storage, &mut to.storage);
+        mem::swap(&mut from.written, &mut to.written);
+        mem::swap(&mut from.history, &mut to.history);
+        allocations.insert(from.address, from);
+        mappings.sort_by_key(|address| *address != start);
+        true
     }
 
-    /// The access is that of whichever device has reserved the addresses.
+    /// The starts of the mappings that make up these addresses.
+    fn whole_mappings(&self, start: u64, len: usize) -> Result<Vec<u64>> {
+        let (mut starts, mut at, end) = (Vec::new(), start, start.saturating_add(len as u64));
+        while let Some(mapped) = self.mappings.mapped.get(&at).filter(|_| at < end) {
+            starts.push(at);
+            at += self.mappings.physical[&mapped.physical].len as u64;
+        }
+        if at == end && len > 0 { Ok(starts) } else { invalid("those are not whole mappings") }
+    }
+
+    /// Every device that has access has the same kind: the last that was set.
     pub(crate) fn set_access(
         &mut self,
         start: u64,
@@ -131,12 +181,14 @@ impl World {
         device: usize,
         flags: CUmemAccess_flags,
     ) -> Result {
-        let peers = self.config.peer_access;
-        let mapping = self.mapping(start, len)?;
-        if mapping.device != device && !peers {
-            return Err(CUDA_ERROR_INVALID_DEVICE.into());
+        for start in self.whole_mappings(start, len)? {
+            let mapping = self.memory.allocations.get_mut(&start).expect("it is mapped");
+            if mapping.device != device && !self.config.peer_access {
+                return Err(CUDA_ERROR_INVALID_DEVICE.into());
+            }
+            mapping.kind = Kind::Mapped(flags);
+            self.mappings.mapped.entry(start).and_modify(|mapped| mapped.devices.push(device));
         }
-        mapping.kind = Kind::Mapped(flags);
         Ok(())
     }
 
@@ -154,13 +206,22 @@ impl World {
 
     /// CUDA *may* wait for the device first, so this never does.
     pub(crate) fn unmap(&mut self, what: &str, start: u64, len: usize) -> Result {
-        self.mapping(start, len)?;
         let op = self.host_op(what);
-        self.check_uses_precede(&op, start, false);
-        let mapping = self.memory.allocations.remove(&start).expect("it was just found");
-        let id = self.mappings.mapped.remove(&start).expect("it is a mapping");
-        let contents = mapping.storage.map(|storage| (storage, mapping.written));
-        self.mappings.physical.entry(id).and_modify(|memory| memory.contents = contents);
+        for start in self.whole_mappings(start, len)? {
+            self.bring_contents(start);
+            self.check_uses_precede(&op, start, false);
+            let id = self.mappings.mapped[&start].physical;
+            if let Some(&heir) = self.mappings.physical[&id].mappings.get(1) {
+                self.bring_contents(heir);
+            }
+            self.mappings.mapped.remove(&start);
+            let mapping = self.memory.allocations.remove(&start).expect("it is mapped");
+            let memory = self.mappings.physical.get_mut(&id).expect("it is mapped");
+            memory.mappings.retain(|address| *address != start);
+            if memory.mappings.is_empty() {
+                memory.contents = mapping.storage.map(|storage| (storage, mapping.written));
+            }
+        }
         self.mappings.physical.retain(|_, memory| !memory.released || memory.contents.is_none());
         Ok(())
     }

@@ -197,7 +197,8 @@ impl World {
     /// For `op`, which ends the allocation. Work that has not run yet is checked when it does.
     pub(super) fn check_uses_precede(&mut self, op: &Op, address: u64, queued: bool) {
         let allocation = &self.memory.allocations[&address];
-        let users = allocation.history.iter().map(|record| &record.op);
+        let own = allocation.history.iter().filter(|record| record.through == address);
+        let users = own.map(|record| &record.op);
         let early =
             users.chain(queued.then_some(&allocation.made_by)).find(|user| !op.follows(user));
         if let Some(user) = early {

@@ -172,9 +172,14 @@ impl<'a> Toucher<'a> {
             );
             self.world.find(FindingKind::Race, FOUND, message);
         }
+        if !self.world.bring_contents(start) {
+            let why =
+                format!("it uses {address:#x}, and the same physical memory at another address");
+            return Err(Fault::new(FindingKind::Race, CUDA_ERROR_ILLEGAL_ADDRESS, why));
+        }
         let allocation = self.world.memory.allocations.remove(&start).expect("it was just found");
-        let views =
-            self.kernel.map(|(launch, _)| Views::of(launch, &allocation)).unwrap_or_default();
+        let extent = self.world.mappings.extent(&allocation);
+        let views = self.kernel.map(|(launch, _)| Views::of(launch, extent)).unwrap_or_default();
         self.open.push(Open {
             allocation,
             touched: Default::default(),
@@ -322,8 +327,9 @@ impl Toucher<'_> {
         {
             if !ranges.is_empty() {
                 ranges.normalize();
-                race = race
-                    .or(allocation.record(Record { op: self.op.clone(), touch, ranges }, horizon));
+                let record =
+                    Record { op: self.op.clone(), touch, ranges, through: allocation.address };
+                race = race.or(allocation.record(record, horizon));
             }
         }
         if let Some(race) = race {

@@ -1,11 +1,11 @@
 //! Holds a kernel to the views that its launch has declared.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use cuda_sys::checker::View;
 
 use super::Thread;
-use super::allocation::Allocation;
 use crate::FindingKind;
 use crate::exec::{Launch, Misuse, Touch};
 use crate::ptx::syntax::Slot;
@@ -38,15 +38,14 @@ pub(super) fn take(params: &[u8], slots: &[Slot], names: &[&str]) -> Arc<[(View,
     }
 }
 
-/// The views that a launch has of one allocation.
+/// The views that a launch has of one allocation, or of one reservation.
 #[derive(Default)]
 pub(super) struct Views(Vec<(View, String)>);
 
 impl Views {
     /// There are none if an untracked pointer leads into the allocation too, since that has no bounds.
-    pub(super) fn of(launch: &Launch, allocation: &Allocation) -> Self {
-        let is_inside =
-            |address: u64| address.wrapping_sub(allocation.address) <= allocation.len as u64;
+    pub(super) fn of(launch: &Launch, allocation: Range<u64>) -> Self {
+        let is_inside = |address: u64| (allocation.start..=allocation.end).contains(&address);
         let views = Vec::from_iter(
             launch.views.iter().filter(|(view, _)| is_inside(view.bytes.start)).cloned(),
         );
