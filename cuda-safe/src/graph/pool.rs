@@ -2,12 +2,12 @@
 
 use std::fmt;
 use std::panic::Location;
+use std::sync::Arc;
 
 use super::Graph;
 use crate::context::Context;
 use crate::error::{Error, ErrorKind};
-use crate::memory::{SharedBlocks, Temporaries};
-use crate::raw::checked_lock;
+use crate::memory::{Stock, Temporaries};
 use crate::stream::Stream;
 
 /// The memory for the temporaries of several graphs, such as one graph for each batch size.
@@ -26,19 +26,19 @@ use crate::stream::Stream;
 /// # Ok::<(), cuda_safe::Error>(())
 /// ```
 ///
-/// Capture the largest graph first, so that the others fit in its memory. Replays that use the same
-/// memory are ordered for you, on any streams. The memory is freed when the pool and its graphs have
+/// The pool grows to what the largest graph needs. Its graphs' replays are ordered for you, on any
+/// streams. The memory is freed when the pool and its graphs have
 /// been dropped.
 #[derive(Clone)]
 pub struct GraphPool {
-    blocks: SharedBlocks,
+    stock: Arc<Stock>,
     ctx: Context,
 }
 
 impl Context {
     /// Creates an empty pool, for [`Stream::capture_in`].
     pub fn new_graph_pool(&self) -> GraphPool {
-        GraphPool { blocks: SharedBlocks::default(), ctx: self.clone() }
+        GraphPool { stock: Stock::new(), ctx: self.clone() }
     }
 }
 
@@ -46,8 +46,7 @@ impl GraphPool {
     /// Returns how many bytes of device memory the pool holds. They are counted in the context's
     /// [`Pool`](crate::Pool) too.
     pub fn bytes(&self) -> usize {
-        let blocks = checked_lock(&self.blocks);
-        blocks.map_or(0, |blocks| blocks.iter().map(|block| block.whole().bytes).sum())
+        self.stock.bytes()
     }
 }
 
@@ -78,7 +77,7 @@ impl Stream {
         }
         let caller = Location::caller();
         self.try_capture(|origin| {
-            Temporaries::of(origin).share(&pool.blocks);
+            Temporaries::of(origin).share(&pool.stock);
             let result = f(origin)?;
             Temporaries::of(origin).move_outputs(origin).map_err(|error| error.at(caller))?;
             Ok(result)

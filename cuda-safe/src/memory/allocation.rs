@@ -12,6 +12,7 @@ use cuda_sys::driver::{CU_MEMHOSTALLOC_DEVICEMAP, CU_MEMHOSTALLOC_PORTABLE, CUde
 use super::Region;
 use super::pools::RawPool;
 use super::registered::Holder;
+use super::temporaries::copy_out;
 use crate::context::Context;
 use crate::error::{Error, ErrorKind, Result, close, report};
 use crate::raw::{Mutex, Ownership, check_may_call, driver, is_forked_child, lock, rank};
@@ -141,6 +142,7 @@ impl Allocation {
         match pool.caches.suits(bytes).then(|| pool.caches.take(stream, bytes)).flatten() {
             Some(cached) => address = cached,
             None => ctx.scope(|| {
+                pool.pages.unmap_finished();
                 // SAFETY: the output is valid, and both handles are live.
                 ctx.with_room(bytes, || unsafe {
                     let (pool, queue) = (pool.as_raw(), stream.queue().lock());
@@ -255,14 +257,9 @@ impl Allocation {
                  calling `into_raw`",
             ));
         };
-        if let Kind::Temporary { block, .. } = &alone.kind {
-            let block = Arc::clone(&lock(block));
-            if block.bytes != alone.bytes {
-                return Err(Error::invalid(
-                    "the buffer is a part of the memory of a graph's temporaries; copy it first",
-                ));
-            }
-            return close(alone).and_then(|()| block.release());
+        if let Kind::Temporary { home, .. } = &alone.kind {
+            let own = copy_out(&alone, home)?;
+            return close(alone).and_then(|()| own.release());
         }
         let address = alone.address();
         alone.ownership.disown();

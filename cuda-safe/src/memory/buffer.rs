@@ -153,7 +153,8 @@ impl<T: Pod> Buffer<T> {
     }
 
     /// Waits for all work on the buffer, and gives up ownership. Free the address with `cuMemFree`. The
-    /// address does not keep its context alive.
+    /// address does not keep its context alive. A buffer that was made in a capture lies among its
+    /// graph's temporaries, so it is first copied to a new address.
     ///
     /// # Errors
     ///

@@ -41,6 +41,9 @@ pub struct Pool {
 }
 
 /// What a [`Pool`] holds, in bytes.
+///
+/// A context's own pool also counts the pages of graphs' temporaries. Their peak is added to that of
+/// the other memory, even if the two came at different times.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PoolUsage {
@@ -147,16 +150,16 @@ impl Pool {
     #[track_caller]
     pub fn usage(&self) -> Result<PoolUsage> {
         self.ctx.scope(|| {
-            let cached = self.raw.caches.bytes();
+            self.raw.pages.unmap_finished();
+            let (cached, (paged, most_paged)) =
+                (self.raw.caches.bytes(), self.raw.pages.bytes_and_peak());
+            let ask = |attribute| self.raw.bytes(attribute);
             Ok(PoolUsage {
-                reserved: self.raw.bytes(driver::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)?,
-                used: self
-                    .raw
-                    .bytes(driver::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?
-                    .saturating_sub(cached),
+                reserved: ask(driver::CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT)? + paged,
+                used: ask(driver::CU_MEMPOOL_ATTR_USED_MEM_CURRENT)?.saturating_sub(cached) + paged,
                 cached,
-                peak_reserved: self.raw.bytes(driver::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH)?,
-                peak_used: self.raw.bytes(driver::CU_MEMPOOL_ATTR_USED_MEM_HIGH)?,
+                peak_reserved: ask(driver::CU_MEMPOOL_ATTR_RESERVED_MEM_HIGH)? + most_paged,
+                peak_used: ask(driver::CU_MEMPOOL_ATTR_USED_MEM_HIGH)? + most_paged,
             })
         })
     }

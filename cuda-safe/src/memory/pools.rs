@@ -10,6 +10,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use cuda_sys::driver::*;
 
 use super::cache::Caches;
+use super::pages::Pages;
 use crate::context::Context;
 use crate::device::Device;
 use crate::error::{ErrorKind, Result, report};
@@ -23,11 +24,18 @@ pub(crate) struct RawPool {
     device: Device,
     pub(super) ownership: Ownership,
     pub(super) caches: Caches,
+    pub(super) pages: Pages,
 }
 
 impl RawPool {
     pub(super) fn wrap(raw: CUmemoryPool, device: Device, ownership: Ownership) -> Self {
-        Self { raw: Handle(raw), device, ownership, caches: Caches::default() }
+        Self {
+            raw: Handle(raw),
+            device,
+            ownership,
+            caches: Caches::default(),
+            pages: Pages::default(),
+        }
     }
 
     #[inline]
@@ -50,6 +58,7 @@ impl RawPool {
     }
 
     pub(super) fn trim(&self, keep: usize) -> Result<()> {
+        self.pages.unmap_finished();
         // SAFETY: the pool is live, and memory in use stays.
         unsafe { driver!(cuMemPoolTrimTo(self.raw.0, keep)) }
     }
@@ -58,7 +67,8 @@ impl RawPool {
         let location = compat::location_of(device.as_raw());
         let access = CUmemAccessDesc { location, flags: CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
         // SAFETY: the pool is live, and there is one description.
-        unsafe { driver!(cuMemPoolSetAccess(self.raw.0, &access, 1)) }
+        unsafe { driver!(cuMemPoolSetAccess(self.raw.0, &access, 1))? };
+        self.pages.open_to(device)
     }
 }
 

@@ -8,10 +8,9 @@ use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use cuda_sys::driver::*;
 
 use crate::context::Context;
-use crate::device::Device;
 use crate::error::{Error, Result, report};
-use crate::memory::bytes_of;
-use crate::raw::{Ownership, adopters, compat, driver};
+use crate::memory::{bytes_of, page_properties};
+use crate::raw::{Ownership, adopters, driver};
 
 /// Device memory with no address, to [map](super::Reservation::map) into a reservation. It keeps
 /// its contents from one mapping to the next.
@@ -25,29 +24,8 @@ pub struct Physical {
     ctx: Context,
 }
 
-fn properties(device: Device) -> CUmemAllocationProp {
-    let location = compat::location_of(device.as_raw());
-    CUmemAllocationProp { type_: CU_MEM_ALLOCATION_TYPE_PINNED, location, ..Default::default() }
-}
-
-impl Device {
-    /// Returns the bytes in a page of [virtual memory](crate::virtual_memory), usually 2 MiB.
-    ///
-    /// # Errors
-    ///
-    /// It fails with the driver's error on a device without virtual memory management.
-    #[doc(alias("cuMemGetAllocationGranularity", "hipMemGetAllocationGranularity"))]
-    #[track_caller]
-    pub fn page_bytes(self) -> Result<usize> {
-        let (mut bytes, which) = (0, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
-        // SAFETY: the output and the description are valid.
-        unsafe { driver!(cuMemGetAllocationGranularity(&mut bytes, &properties(self), which))? };
-        Ok(bytes.max(1))
-    }
-}
-
 impl Context {
-    /// Allocates at least `bytes` bytes, in whole [pages](Device::page_bytes). They read as zero.
+    /// Allocates at least `bytes` bytes, in whole [pages](crate::Device::page_bytes). They read as zero.
     ///
     /// # Errors
     ///
@@ -113,7 +91,7 @@ impl Physical {
         if bytes == 0 {
             return Err(Error::invalid("physical memory cannot have 0 bytes"));
         }
-        let (mut raw, mut wanted) = (0, properties(ctx.device()));
+        let (mut raw, mut wanted) = (0, page_properties(ctx.device()));
         if exportable {
             wanted.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
         }

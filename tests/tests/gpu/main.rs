@@ -26,6 +26,7 @@ mod graphics;
 mod growable;
 mod handover;
 mod host_wrappers;
+mod large_temporaries;
 mod launch_settings;
 mod launchers;
 mod launches;

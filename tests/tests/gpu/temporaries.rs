@@ -16,12 +16,12 @@ fn chain(s: &Stream, x: &impl Memory<Item = i32>, steps: i32) -> Result<Buffer<i
 }
 
 /// A context whose pool no other test uses.
-fn own_context() -> Result<(Context, Stream)> {
+pub(crate) fn own_context() -> Result<(Context, Stream)> {
     let ctx = gpu().ctx.device().new_context()?;
     ctx.new_stream().map(|stream| (ctx, stream))
 }
 
-fn used(ctx: &Context) -> Result<usize> {
+pub(crate) fn used(ctx: &Context) -> Result<usize> {
     ctx.synchronize()?;
     Ok(ctx.pool()?.usage()?.used)
 }
@@ -62,23 +62,12 @@ fn a_large_temporary_is_split_for_small_ones_and_joined_again() -> Result<()> {
 }
 
 #[test]
-fn temporaries_that_keep_growing_hold_a_few_times_their_peak() -> Result<()> {
+fn small_temporaries_that_keep_growing_reuse_their_memory() -> Result<()> {
     let (ctx, s) = own_context()?;
     let grow = |s: &Stream| (2..=200).try_fold(s.zeros::<u8>(LEN)?, |_, size| s.zeros(size * LEN));
     let (_graph, _last) = s.capture(grow)?;
     // Eagerly the peak is 399 of these, and with no reuse the graph would hold 20,100.
     assert!(used(&ctx)? <= 5 * 399 * LEN, "{}", used(&ctx)? / LEN);
-    Ok(())
-}
-
-#[test]
-fn growing_temporaries_stay_within_a_range_that_was_set_aside_for_them() -> Result<()> {
-    let ((ctx, s), room) = (own_context()?, 399 * LEN * 3 / 2);
-    let (_graph, _last) = s.capture(|s| {
-        drop(s.zeros::<u8>(room)?);
-        (2..=200).try_fold(s.zeros::<u8>(LEN)?, |_, size| s.zeros(size * LEN))
-    })?;
-    assert_eq!(used(&ctx)?, room);
     Ok(())
 }
 

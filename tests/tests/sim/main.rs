@@ -18,6 +18,7 @@ mod readers;
 mod routes;
 mod shortcuts;
 mod soundness;
+mod temporaries;
 mod virtual_memory;
 
 use std::collections::BTreeMap;
