@@ -63,7 +63,12 @@ impl Plan {
             Direction::Down => Store::Streaming,
         };
         let skew = untouched.map_or(0, |address| (address + range.start) % HUGE / 4096 * 4096);
-        let held = if untouched.is_some() { 48 * MIB } else { 32 * MIB };
+        let held = match untouched {
+            Some(_) => 48 * MIB,
+            // So few blocks are more likely to stay in the caches of the threads that fill them.
+            None if trial => 16 * MIB,
+            None => 32 * MIB,
+        };
         // What the GPU has only just written is still in the shared cache.
         let lead = match untouched {
             Some(_) => held,
