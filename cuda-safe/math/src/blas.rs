@@ -126,13 +126,7 @@ impl Worker {
     ) -> Result<()> {
         let workspace = match &mut self.workspace {
             Some(workspace) => workspace,
-            none => {
-                let recent = stream.context().device().compute_capability()?.major() >= 9;
-                let bytes = if recent { 32 << 20 } else { 4 << 20 };
-                let live = live_stream(stream)?;
-                // SAFETY: only cuBLAS uses it, and writes before it reads.
-                none.insert(outside_capture(|| unsafe { live.uninit(bytes) })?)
-            }
+            none => none.insert(new_workspace(stream)?),
         };
         let (handle, bytes) = (self.handle.raw, workspace.len());
         library_call(stream).run_on((workspace, operands), |raw, (start, pointers)| {
@@ -149,6 +143,17 @@ impl Worker {
             work(Call { handle, stream: raw, workspace, plans }, pointers)
         })?
     }
+}
+
+/// Allocates as much as cuBLAS's manual recommends for the stream's GPU.
+#[cold]
+#[track_caller]
+fn new_workspace(stream: &Stream) -> Result<Buffer<u8>> {
+    let recent = stream.context().device().compute_capability()?.major() >= 9;
+    let bytes = if recent { 32 << 20 } else { 4 << 20 };
+    let live = live_stream(stream)?;
+    // SAFETY: only cuBLAS uses it, and writes before it reads.
+    outside_capture(|| unsafe { live.uninit(bytes) })
 }
 
 impl Blas {
@@ -270,6 +275,15 @@ impl Blas {
         operands: A,
         work: impl FnOnce(Call<'_>, A::Pointers) -> Result<()>,
     ) -> Result<()> {
+        let mut worker = self.take_worker(stream)?;
+        let outcome = worker.run(stream, operands, work);
+        self.shared.idle.lock().push(worker);
+        outcome
+    }
+
+    /// Takes the worker that last served `stream`, or else a new one or another stream's.
+    #[track_caller]
+    fn take_worker(&self, stream: &Stream) -> Result<Box<Worker>> {
         let Shared { idle, ctx } = &*self.shared;
         check_context(ctx, stream)?;
         // In a forked child the lock may never be released. `with_current` is refused there.
@@ -283,9 +297,7 @@ impl Blas {
         drop(workers);
         let mut worker = worker.map_or_else(|| Worker::new(ctx), Ok)?;
         worker.caller = Some(address);
-        let outcome = worker.run(stream, operands, work);
-        idle.lock().push(worker);
-        outcome
+        Ok(worker)
     }
 }
 

@@ -101,6 +101,7 @@ impl<'a, C: Float> Matmul<'a, C> {
     }
 
     /// Fails unless the vectors suit the product.
+    #[inline(always)]
     #[track_caller]
     fn check(&self, shapes: &Shapes, is_fp8: bool) -> Result<()> {
         let refuse = |text: &str| Err(Error::invalid_argument(text));
@@ -178,21 +179,23 @@ impl Blas {
                 .bias
                 .map_or(0, |bias| 1 << (bias.device_ptr().as_raw() | 256).trailing_zeros()),
         };
-        let [alpha, beta] = options.factors.map(|factor| Factor::new(factor, key.compute));
+        let [alpha, beta] = options.factors;
+        let (alpha, beta) = (Factor::new(alpha, key.compute), Factor::new(beta, key.compute));
         let Matmul { bias, scales: [of_a, of_b], .. } = options;
         let operands = (a.view, b.view, c.view, bias, of_a, of_b);
         self.run(stream, operands, |call, (a, b, c, bias, of_a, of_b)| {
             let Call { handle, stream: raw, workspace: (workspace, bytes), plans } = call;
-            let vectors = (bias.cast(), shapes.ordered(of_a, of_b));
+            let (shapes, bias) = (&key.shapes, bias.cast());
+            let vectors = (bias, shapes.ordered(of_a, of_b));
             let plan = plans.get(stream.context(), handle.cast(), &key, vectors, bytes)?;
             let ([a, b], c) = (shapes.ordered(a.cast(), b.cast()), c.cast::<c_void>());
-            let [of_a, of_b, of_c] = plan.layouts.each_ref().map(|layout| layout.raw);
+            let [of_a, of_b, of_c] = &plan.layouts;
             // SAFETY: each matrix lies within its memory, and the algorithm was chosen for its alignment.
             #[rustfmt::skip]
             let outcome = unsafe {
                 check!(cublasLtMatmul(
-                    handle.cast(), plan.operation.raw, alpha.as_ptr(), a, of_a, b, of_b,
-                    beta.as_ptr(), c, of_c, c, of_c, &plan.algorithm, workspace, bytes, raw
+                    handle.cast(), plan.operation.raw, alpha.as_ptr(), a, of_a.raw, b, of_b.raw,
+                    beta.as_ptr(), c, of_c.raw, c, of_c.raw, &plan.algorithm, workspace, bytes, raw
                 ))
             };
             outcome

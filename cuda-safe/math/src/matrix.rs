@@ -50,11 +50,13 @@ macro_rules! describe {
     ($matrix:ident, $memory:ty, $view:ident) => {
         impl<'a, T: Pod> $matrix<'a, T> {
             /// Describes a matrix whose rows follow each other, as in C and PyTorch.
+            #[inline]
             pub fn row_major(memory: $memory, rows: usize, columns: usize) -> Self {
                 Self { view: memory.$view(), layout: Layout::dense(columns, rows).transposed() }
             }
 
             /// Describes a matrix whose columns follow each other, as in Fortran and cuBLAS.
+            #[inline]
             pub fn column_major(memory: $memory, rows: usize, columns: usize) -> Self {
                 Self { view: memory.$view(), layout: Layout::dense(rows, columns) }
             }
@@ -86,6 +88,7 @@ describe!(Matrix, &'a impl Memory<Item = T>, view);
 describe!(MatrixMut, &'a mut impl MemoryMut<Item = T>, view_mut);
 
 impl Layout {
+    #[inline]
     fn dense(rows: usize, columns: usize) -> Self {
         Self { rows, columns, row_major: false, leading: rows.max(1), count: 1, stride: 0 }
     }
@@ -109,46 +112,51 @@ impl Layout {
     /// How many elements one matrix covers, from its first to its last. It must not be empty.
     #[inline]
     fn span(self) -> u128 {
-        let [len, runs] = self.runs().map(|size| size as u128);
-        (runs - 1) * self.leading as u128 + len
+        let [len, runs] = self.runs();
+        (runs - 1) as u128 * self.leading as u128 + len as u128
     }
 
     /// Fails unless cuBLAS can be told of it, and it lies within `len` elements. Returns it with the
     /// stride that a library should be given.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
-    fn checked(self, name: &str, len: usize) -> Result<Self> {
+    fn checked(self, name: &'static str, len: usize) -> Result<Self> {
         let Self { rows, columns, leading, count, stride, .. } = self;
         if (rows | columns | leading | count) > i32::MAX as usize {
-            let text = format!(
-                "{name} is {count} of {rows} by {columns} with a leading dimension of {leading}, \
-                 and cuBLAS's limit for each is {}; split the product",
-                i32::MAX
-            );
-            return Err(Error::invalid_argument(text));
+            return Err(Error::invalid_argument(out_of_line(move || {
+                format!(
+                    "{name} is {count} of {rows} by {columns} with a leading dimension of {leading}, \
+                     and cuBLAS's limit for each is {}; split the product",
+                    i32::MAX
+                )
+            })));
         }
         let least = self.runs()[0].max(1);
         if leading < least {
-            let text = format!(
-                "the leading dimension of {name} is {leading}, and must be at least {least}"
-            );
-            return Err(Error::invalid_argument(text));
+            return Err(Error::invalid_argument(out_of_line(move || {
+                format!(
+                    "the leading dimension of {name} is {leading}, and must be at least {least}"
+                )
+            })));
         }
         if self.is_empty() {
             return Ok(Self { stride: 0, ..self });
         }
-        let needed = (count as u128 - 1) * stride as u128 + self.span();
+        let needed = (count - 1) as u128 * stride as u128 + self.span();
         if needed > len as u128 {
-            return Err(Error::out_of_bounds(format!(
-                "{name} is {count} of {rows} by {columns} and needs {needed} elements, but its memory has {len}"
-            )));
+            return Err(Error::out_of_bounds(out_of_line(move || {
+                format!(
+                    "{name} is {count} of {rows} by {columns} and needs {needed} elements, but its \
+                     memory has {len}"
+                )
+            })));
         }
         Ok(Self { stride: if count == 1 { 0 } else { stride }, ..self })
     }
 
     /// Whether no two matrices of a batch that is not empty share an element. They may follow each
     /// other, or lie side by side as attention heads do.
-    #[inline]
+    #[inline(always)]
     fn is_disjoint(self) -> bool {
         let (len, stride) = (self.runs()[0], self.stride);
         let side_by_side = stride >= len && (self.count - 1) * stride + len <= self.leading;
@@ -168,7 +176,7 @@ pub(crate) struct Shapes {
 }
 
 impl Shapes {
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub(crate) fn new<A: Pod, B: Pod, C: Pod>(
         a: &Matrix<'_, A>,
@@ -178,24 +186,27 @@ impl Shapes {
         let (a, b) = (a.layout.checked("A", a.view.len())?, b.layout.checked("B", b.view.len())?);
         let c = c.layout.checked("C", c.view.len())?;
         if a.columns != b.rows || (a.rows, b.columns) != (c.rows, c.columns) {
-            let [a, b, c] = [a, b, c].map(|m| format!("{} by {}", m.rows, m.columns));
-            let text = format!("A is {a} and B is {b}, so their product cannot be C, which is {c}");
-            return Err(Error::invalid_argument(text));
+            return Err(Error::invalid_argument(out_of_line(move || {
+                let [a, b, c] = [a, b, c].map(|m| format!("{} by {}", m.rows, m.columns));
+                format!("A is {a} and B is {b}, so their product cannot be C, which is {c}")
+            })));
         }
-        if [a.count, b.count].iter().any(|count| ![1, c.count].contains(count)) {
-            let text = format!(
-                "A, B and C are batches of {}, {} and {}; each input needs C's count, or 1",
-                a.count, b.count, c.count
-            );
-            return Err(Error::invalid_argument(text));
+        let (of_a, of_b, of_c) = (a.count, b.count, c.count);
+        if (of_a != 1 && of_a != of_c) || (of_b != 1 && of_b != of_c) {
+            return Err(Error::invalid_argument(out_of_line(move || {
+                format!(
+                    "A, B and C are batches of {of_a}, {of_b} and {of_c}; each input needs C's \
+                     count, or 1"
+                )
+            })));
         }
         if !c.is_empty() && !c.is_disjoint() {
-            let text = format!(
-                "with a stride of {}, the matrices of C overlap; each spans {} elements",
-                c.stride,
-                c.span()
-            );
-            return Err(Error::invalid_argument(text));
+            let (stride, span) = (c.stride, c.span());
+            return Err(Error::invalid_argument(out_of_line(move || {
+                format!(
+                    "with a stride of {stride}, the matrices of C overlap; each spans {span} elements"
+                )
+            })));
         }
         Ok(match c.row_major {
             true => Self { a: b.transposed(), b: a.transposed(), c: c.transposed(), swapped: true },
@@ -208,4 +219,11 @@ impl Shapes {
     pub(crate) fn ordered<T>(&self, first: T, second: T) -> [T; 2] {
         if self.swapped { [second, first] } else { [first, second] }
     }
+}
+
+/// Makes a message in a function of its own, so that the checks can keep their sizes in registers.
+#[cold]
+#[inline(never)]
+fn out_of_line(message: impl FnOnce() -> String) -> String {
+    message()
 }
