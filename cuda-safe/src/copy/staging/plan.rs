@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::block::Size;
 use super::pages::HUGE;
 use super::store::Store;
-use super::{Direction, StagingOptions, Transfer, autotune, workers};
+use super::{Direction, StagingOptions, Transfer, autotune, single, workers};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -42,6 +42,7 @@ impl Plan {
         let useful = match untouched {
             Some(_) => len / HUGE,
             None if len > 16 * MIB || (up && len >= 4 * MIB) => 14,
+            None if len <= single::LARGEST => 1,
             None => (2 + len / (512 * KIB)).min(12),
         };
         let threads = all_threads.min(useful).max(1);
@@ -66,7 +67,7 @@ impl Plan {
         let held = match untouched {
             Some(_) => 48 * MIB,
             // So few blocks are more likely to stay in the caches of the threads that fill them.
-            None if trial => 16 * MIB,
+            None if store == Store::Cached => 16 * MIB,
             None => 32 * MIB,
         };
         // What the GPU has only just written is still in the shared cache.
@@ -149,27 +150,56 @@ impl Plan {
             Direction::Up => (first * 3 / 4).min(left),
             Direction::Down => (2 * first + 4).min(left / 2).min(self.lead / 2),
         };
-        (first + count.max(1)).min(self.end_of_block(first))
+        let end = first + count.max(1);
+        // Less than a piece is not worth a transfer of its own.
+        let takes_the_rest = self.bytes(end..self.pieces).len() < self.piece;
+        if takes_the_rest { self.pieces } else { end }.min(self.end_of_block(first))
     }
 }
 
-#[test]
-fn only_the_last_blocks_of_a_cached_upload_bypass_the_cache() {
-    let upload = Plan {
-        range: 0..128 * MIB,
-        skew: 0,
-        piece: MIB,
-        pieces: 128,
-        size: Size::Large,
-        blocks: 8,
-        capacity: 24,
-        threads: 14,
-        all_threads: 16,
-        store: Store::Cached,
-        trial: true,
-        lead: 16,
-    };
-    let stores = [0, 95, 96, 127].map(|piece| upload.store_for(piece));
-    assert_eq!(stores, [Store::Cached, Store::Cached, Store::Streaming, Store::Streaming]);
-    assert_eq!(Plan { trial: false, ..upload }.store_for(127), Store::Cached);
+#[cfg(test)]
+mod tests {
+    use std::iter;
+
+    use super::*;
+
+    fn upload(len: usize, piece: usize, threads: usize) -> Plan {
+        Plan {
+            range: 0..len,
+            skew: 0,
+            piece,
+            pieces: len.div_ceil(piece),
+            size: Size::Large,
+            blocks: 4,
+            capacity: 24,
+            threads,
+            all_threads: 16,
+            store: Store::Cached,
+            trial: true,
+            lead: 16,
+        }
+    }
+
+    #[test]
+    fn only_the_last_blocks_of_a_cached_upload_bypass_the_cache() {
+        let upload = upload(128 * MIB, MIB, 14);
+        let stores = [0, 111, 112, 127].map(|piece| upload.store_for(piece));
+        assert_eq!(stores, [Store::Cached, Store::Cached, Store::Streaming, Store::Streaming]);
+        assert_eq!(Plan { trial: false, ..upload }.store_for(127), Store::Cached);
+    }
+
+    #[test]
+    fn a_short_end_joins_the_transfer_before_it_unless_that_fills_a_block() {
+        let ends_in_kib = |kib: usize| {
+            let plan = upload(kib * KIB, 128 * KIB, 1);
+            let next = |first: &usize| {
+                (*first < plan.pieces).then(|| plan.end_of_transfer(Direction::Up, *first))
+            };
+            let ends = iter::successors(Some(0), next).skip(1);
+            Vec::from_iter(ends.map(|end| plan.bytes(0..end).end / KIB))
+        };
+        assert_eq!(ends_in_kib(257), [257]);
+        assert_eq!(ends_in_kib(384), [256, 384]);
+        assert_eq!(ends_in_kib(4097), [3072, 3840, 4096, 4097]);
+    }
 }

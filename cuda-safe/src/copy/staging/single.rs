@@ -7,7 +7,7 @@ use super::{BlockPool, Transfer};
 use crate::error::Result;
 use crate::quirks::pause_before_download;
 
-/// Up to this size, a download is over before another thread could wake and help.
+/// Up to this size, a copy is over before another thread could wake and help.
 pub(super) const LARGEST: usize = 512 << 10;
 
 /// Makes a copy of up to [`LARGEST`] bytes, unless there is no idle block to be had.
