@@ -66,8 +66,6 @@ pub struct RealFft<T> {
 struct Plan {
     handle: Arc<Handle<cufftHandle>>,
     work_area: Buffer<u8>,
-    /// The address of the stream that the plan is set to.
-    stream: Option<usize>,
 }
 
 /// Returns how many elements `batch` transforms of this shape have.
@@ -121,7 +119,7 @@ impl Plan {
             let work_area = handle.scratch::<u8>(live, bytes)?;
             let start = work_area.device_ptr().as_ptr().cast();
             ctx.with_current(|| check!(cufftSetWorkArea(raw, start)))??;
-            Ok(Self { handle, work_area, stream: None })
+            Ok(Self { handle, work_area })
         }
     }
 
@@ -136,11 +134,8 @@ impl Plan {
         self.handle.check(stream)?;
         let plan = self.handle.raw;
         library_call(stream).run_on((&mut self.work_area, operands), |raw, (_, pointers)| {
-            if self.stream.take() != Some(raw.addr()) {
-                // SAFETY: both handles are live.
-                unsafe { check!(cufftSetStream(plan, raw))? };
-            }
-            self.stream = Some(raw.addr());
+            // SAFETY: both handles are live.
+            unsafe { check!(cufftSetStream(plan, raw))? };
             work(plan, pointers)
         })?
     }
