@@ -10,14 +10,16 @@ use std::time::{Duration, Instant};
 
 use crate::error::Result;
 use crate::raw::check_may_call;
-use crate::stream::Stream;
+use crate::stream::{Event, Stream};
 
 const PATIENCE: Duration = Duration::from_micros(50);
 const MOST_SKIPPED: u32 = 255;
 
 #[derive(Default)]
 struct History {
-    is_checked: OnceLock<bool>,
+    /// It is never recorded. Waiting for it has the driver print what kernels have printed, which a
+    /// query does not.
+    flush: OnceLock<Event>,
     /// How many more futures will not poll.
     skip: AtomicU32,
     /// How many the last miss made skip.
@@ -30,15 +32,15 @@ impl Stream {
         if self.is_capturing() || check_may_call().is_err() {
             return false;
         }
-        let History { is_checked, skip, .. } = self.slot();
-        !is_checked.get_or_init(cuda_sys::checker::is_watching)
+        let History { skip, .. } = self.slot();
+        !self.context().is_checked()
             && skip.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_err()
     }
 
     /// Polls for a moment, and says whether all the work so far has ended.
     #[track_caller]
     pub(super) fn poll_briefly(&self) -> Result<bool> {
-        let (History { skip, penalty, .. }, began) = (self.slot(), Instant::now());
+        let (History { flush, skip, penalty }, began) = (self.slot(), Instant::now());
         while !self.is_done()? {
             if began.elapsed() > PATIENCE {
                 let next = (2 * penalty.load(Relaxed) + 1).min(MOST_SKIPPED);
@@ -48,6 +50,10 @@ impl Stream {
             }
         }
         penalty.store(0, Relaxed);
-        Ok(true)
+        let flush = match flush.get() {
+            Some(event) => event,
+            None => self.context().new_event().map(|event| flush.get_or_init(|| event))?,
+        };
+        flush.synchronize().map(|()| true)
     }
 }

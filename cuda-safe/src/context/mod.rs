@@ -18,7 +18,7 @@ pub(crate) use self::peers::PeerAccess;
 pub(crate) use self::poison::{Poison, Reach};
 use std::any::Any;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::{fmt, mem, ptr};
 
 use cuda_sys::driver::CUcontext;
@@ -61,6 +61,7 @@ pub struct Context(Arc<ContextState>);
 
 struct ContextState {
     has_pools: bool,
+    is_checked: OnceLock<bool>,
     peers: Peers,
     poisons: Poisons,
     host_jobs: Mutex<rank::List, Vec<Weak<HostJobs>>>,
@@ -165,8 +166,9 @@ impl Context {
             live_streams,
             ownership,
         });
-        let (peers, poisons, host_jobs, slots) = Default::default();
-        let ctx = Self(Arc::new(ContextState { has_pools, peers, poisons, host_jobs, slots, raw }));
+        let (is_checked, peers, poisons, host_jobs, slots) = Default::default();
+        let state = ContextState { has_pools, is_checked, peers, poisons, host_jobs, slots, raw };
+        let ctx = Self(Arc::new(state));
         #[cfg(feature = "cupti")]
         if !primary {
             let mut others = lock(&OTHERS);
@@ -245,6 +247,14 @@ impl Context {
     #[inline]
     pub(crate) fn has_pools(&self) -> bool {
         self.0.has_pools
+    }
+
+    /// Whether the simulator or compute-sanitizer checks its work. No shortcut that could hide a mistake
+    /// from them is then taken.
+    #[inline]
+    pub(crate) fn is_checked(&self) -> bool {
+        let ask = || self.with_current(cuda_sys::checker::is_watching).unwrap_or(true);
+        *self.0.is_checked.get_or_init(ask)
     }
 
     /// Runs `f` with this context current, which raw calls and other libraries may need.

@@ -15,7 +15,7 @@ use super::registered::Holder;
 use super::temporaries::copy_out;
 use crate::context::Context;
 use crate::error::{Error, ErrorKind, Result, close, report};
-use crate::raw::{Mutex, Ownership, check_may_call, driver, is_forked_child, lock, rank};
+use crate::raw::{Mutex, Ownership, driver, is_forked_child, lock, rank};
 use crate::stream::{LockedQueue, Stream, outside_capture};
 use crate::track::{Protections, Tracked, Tracker};
 
@@ -27,7 +27,7 @@ pub(crate) struct Allocation {
     pub(super) host: usize,
     /// How far `address` lies past what the driver gave, for an element with a large alignment.
     pub(super) padding: usize,
-    bytes: usize,
+    pub(super) bytes: usize,
     pub(super) kind: Kind,
     pub(super) tracker: Tracker,
     pub(super) ownership: Ownership,
@@ -45,6 +45,8 @@ pub(crate) enum Kind {
         home: Stream,
         pool: Option<Arc<RawPool>>,
     },
+    /// Pool memory in a stream's cache, which frees it.
+    Cached,
     /// A buffer that a capture made in part of `block`. Its uses are handed to that on `home`.
     Temporary {
         home: Stream,
@@ -118,7 +120,6 @@ impl Allocation {
     }
 
     /// Allocates uninitialised device memory, from `pool` or else from the context's own.
-    #[inline(always)]
     #[track_caller]
     pub(crate) fn device<T>(
         stream: &Stream,
@@ -135,34 +136,17 @@ impl Allocation {
         }
         let kind = Kind::Pooled { home: stream.clone(), pool: pool.cloned() };
         let pool = pool.map_or_else(|| ctx.own_pool(), Ok)?;
-        let (exact, spare) =
-            (bytes_of::<T>(len)?, align_of::<T>().saturating_sub(DRIVER_ALIGNMENT));
-        let bytes = exact + spare;
-        check_may_call()?;
-        match pool.caches.suits(bytes).then(|| pool.caches.take(stream, bytes)).flatten() {
-            Some(cached) => address = cached,
-            None => ctx.scope(|| {
-                pool.pages.unmap_finished();
-                // SAFETY: the output is valid, and both handles are live.
-                ctx.with_room(bytes, || unsafe {
-                    let (pool, queue) = (pool.as_raw(), stream.queue().lock());
-                    driver!(cuMemAllocFromPoolAsync(&mut address, bytes, pool, queue.raw()))
-                })
-            })?,
-        }
-        let start = address.next_multiple_of(align_of::<T>() as u64);
-        Ok(Self {
-            address: start.into(),
-            host: start as usize,
-            padding: (start - address) as usize,
-            bytes: exact,
-            kind,
-            // The allocation is itself work, which other streams must wait for.
-            tracker: Tracker::written_by(&stream.queue().lock(), exact),
-            ownership: Ownership::owned(),
-            ctx: ctx.clone(),
-            before_free: OnceLock::new(),
-        })
+        let allocation = Self::aligned::<T>(ctx, len, kind, |bytes| {
+            pool.pages.unmap_finished();
+            // SAFETY: the output is valid, and both handles are live.
+            ctx.with_room(bytes, || unsafe {
+                let (pool, queue) = (pool.as_raw(), stream.queue().lock());
+                driver!(cuMemAllocFromPoolAsync(&mut address, bytes, pool, queue.raw()))
+            })?;
+            Ok(address)
+        })?;
+        // The allocation is itself work, which other streams must wait for.
+        Ok(allocation.after(stream))
     }
 
     /// Allocates zeroed pinned memory that every context can reach.
@@ -267,37 +251,6 @@ impl Allocation {
     }
 }
 
-impl Allocation {
-    /// Frees pool memory in stream order, or leaves it in the cache of its `home`.
-    #[inline]
-    fn free_to(&self, pool: Option<&Arc<RawPool>>, home: &Stream) -> Result<()> {
-        check_may_call()?;
-        let pool = pool.map_or_else(|| self.ctx.own_pool(), Ok)?;
-        let address = self.address() - self.padding as u64;
-        let suits = pool.caches.suits(self.bytes) && self.padding == 0;
-        let is_home = |queue: &LockedQueue<'_>| {
-            Arc::ptr_eq(queue.queue, home.queue()) && queue.blocker.is_none()
-        };
-        // Most often this holds, and then not even the context is needed.
-        let mut cached = suits && {
-            let queue = home.queue().lock();
-            is_home(&queue) && self.tracker.is_followed_by(&queue)
-        };
-        if !cached {
-            let free = |queue: &LockedQueue<'_>| {
-                cached = suits && is_home(queue);
-                if cached {
-                    return Ok(());
-                }
-                // SAFETY: the memory is ours, and the stream follows every use of it.
-                unsafe { driver!(cuMemFreeAsync(address, queue.raw())) }
-            };
-            self.ctx.scope(|| self.tracker.free_after_uses(home, free))?;
-        }
-        if cached { pool.caches.put(home, self.bytes, address) } else { Ok(()) }
-    }
-}
-
 impl Tracked for Allocation {
     fn tracker(&self) -> &Tracker {
         &self.tracker
@@ -325,8 +278,14 @@ impl Drop for Allocation {
         if let Kind::Lent = self.kind {
             return;
         }
-        if let (Kind::Pooled { home, pool }, true) = (&self.kind, self.ownership.is_owned()) {
-            return report(self.free_to(pool.as_ref(), home));
+        if let Kind::Cached = self.kind {
+            return;
+        }
+        if let (Kind::Pooled { home, .. }, true) = (&self.kind, self.ownership.is_owned()) {
+            // SAFETY: the memory is ours, and the stream follows every use of it.
+            let free =
+                |queue: &LockedQueue<'_>| unsafe { driver!(cuMemFreeAsync(address, queue.raw())) };
+            return report(self.ctx.scope(|| self.tracker.free_after_uses(home, free)));
         }
         if let Kind::Temporary { home, block } = &self.kind {
             let block = Arc::clone(&lock(block));

@@ -9,6 +9,7 @@ use cuda_sys::driver::CUdeviceptr;
 
 use super::Temporaries;
 use super::allocation::{Allocation, DRIVER_ALIGNMENT, Kind, bytes_of};
+use super::cache::{self, Cacheable};
 use super::owner::owner;
 use super::pools::RawPool;
 use crate::error::{Refused, Result};
@@ -33,7 +34,7 @@ use crate::track::{Capture, Tracked};
 /// ```
 #[doc(alias("cuMemFree", "cuMemFreeAsync", "cudaFree", "hipFree"))]
 pub struct Buffer<T> {
-    pub(super) allocation: Arc<Allocation>,
+    pub(super) allocation: Cacheable,
     pub(super) len: usize,
     element: PhantomData<T>,
 }
@@ -80,14 +81,19 @@ impl<T: Pod> Buffer<T> {
         pool: Option<&Arc<RawPool>>,
         len: usize,
     ) -> Result<Self> {
-        let Some(recorder) = stream.recorder() else {
+        let (bytes, recorder) = (bytes_of::<T>(len)?, stream.recorder());
+        if pool.is_none() && bytes > 0 && align_of::<T>() <= DRIVER_ALIGNMENT {
+            let reused = match &recorder {
+                Some(recorder) => Some(Temporaries::of(recorder).allocate(recorder, bytes)?),
+                None => cache::take(stream, bytes)?,
+            };
+            if let Some(allocation) = reused {
+                return Ok(Self { allocation: allocation.into(), len, element: PhantomData });
+            }
+        }
+        let Some(recorder) = recorder else {
             return Ok(Self::wrap(Allocation::device::<T>(stream, pool, len)?, len));
         };
-        let bytes = bytes_of::<T>(len)?;
-        if pool.is_none() && bytes > 0 && align_of::<T>() <= DRIVER_ALIGNMENT {
-            let allocation = Temporaries::of(&recorder).allocate(&recorder, bytes)?;
-            return Ok(Self { allocation, len, element: PhantomData });
-        }
         // What is to initialise it is only recorded, and it can be read before any replay.
         let live = Capture::of(&recorder).live_stream()?;
         outside_capture(|| Self::allocate(live, pool, len)?.zeroed(live))
@@ -163,7 +169,7 @@ impl<T: Pod> Buffer<T> {
     /// only part of an allocation. The buffer is then dropped.
     #[track_caller]
     pub fn into_raw(self) -> Result<CUdeviceptr> {
-        self.allocation.release()
+        self.allocation.into_inner().release()
     }
 
     /// Takes ownership of device memory. Later uses follow what is now queued on `stream`.

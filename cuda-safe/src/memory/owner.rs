@@ -33,7 +33,7 @@ macro_rules! owner {
     ($name:ident) => {
         impl<T: $crate::Pod> $name<T> {
             pub(crate) fn wrap(allocation: $crate::memory::Allocation, len: usize) -> Self {
-                let allocation = $crate::track::share(allocation);
+                let allocation = $crate::track::share(allocation).into();
                 Self { allocation, len, element: std::marker::PhantomData }
             }
 

@@ -144,7 +144,7 @@ impl Context {
             Some(own) => Ok(own),
             None => self.scope(|| {
                 let made = pools.create(self.device())?;
-                made.caches.enabled.store(!cuda_sys::checker::is_watching(), Relaxed);
+                made.caches.enabled.store(!self.is_checked(), Relaxed);
                 Ok(pools.own.get_or_init(|| made))
             }),
         }

@@ -11,7 +11,7 @@ use std::hint;
 use std::time::{Duration, Instant};
 
 /// The kernel is on its way meanwhile, so this delays the result only if the kernel is very short.
-const PAUSE: Duration = Duration::from_nanos(350);
+const PAUSE: Duration = Duration::from_nanos(200);
 
 thread_local! {
     /// Whether this thread has launched a kernel since its last small download.

@@ -26,6 +26,8 @@ pub(crate) struct Queue {
     /// The part of the GPU that its kernels run on, unless that is all of it.
     pub(super) partition: OnceLock<Arc<GreenContext>>,
     has_dependent_launches: AtomicBool,
+    /// Set when the host has seen its work end in memory, which is a moment before the driver does.
+    pub(crate) driver_lags: AtomicBool,
     state: Mutex<rank::Queue, QueueState>,
 }
 
@@ -132,8 +134,9 @@ impl Queue {
             capture: None,
         };
         let (ctx, state) = (Arc::clone(ctx.raw()), Mutex::new(state));
-        let (thread, partition, has_dependent_launches) = Default::default();
-        Arc::new(Self { id: next_id(), ctx, thread, partition, has_dependent_launches, state })
+        let (thread, partition, has_dependent_launches, driver_lags) = Default::default();
+        let id = next_id();
+        Arc::new(Self { id, ctx, thread, partition, has_dependent_launches, driver_lags, state })
     }
 
     pub(crate) fn note_dependent_launch(&self) {

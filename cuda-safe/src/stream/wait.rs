@@ -3,6 +3,8 @@
 
 use std::panic::Location;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use cuda_sys::driver::{CUstream, cuStreamQuery};
 
@@ -10,6 +12,10 @@ use super::{Blocker, Stream};
 use crate::context::Watermark;
 use crate::error::{Result, ready};
 use crate::raw::driver;
+
+/// The driver learns of a small download's end some 2 µs after the call has returned. The first query
+/// after one allows for that.
+const LONGEST_LAG: Duration = Duration::from_micros(20);
 
 impl Stream {
     /// Waits until all the work queued so far has run, including callbacks.
@@ -73,8 +79,16 @@ impl Stream {
     #[doc(alias("cuStreamQuery", "cudaStreamQuery", "hipStreamQuery"))]
     #[track_caller]
     pub fn is_done(&self) -> Result<bool> {
-        // SAFETY: the handle is live.
-        let query = |raw| ready(unsafe { cuStreamQuery(raw) }, "cuStreamQuery");
+        let query = |raw| {
+            let lags = self.queue().driver_lags.swap(false, Ordering::Relaxed).then(Instant::now);
+            loop {
+                // SAFETY: the handle is live.
+                let done = ready(unsafe { cuStreamQuery(raw) }, "cuStreamQuery")?;
+                if done || lags.is_none_or(|since| since.elapsed() > LONGEST_LAG) {
+                    return Ok(done);
+                }
+            }
+        };
         let (done, blocker) = self.observe("a query", query)?;
         self.check_results(blocker)?;
         Ok(done && self.watermark().is_none_or(|callbacks| callbacks.is_done()))

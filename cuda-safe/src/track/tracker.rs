@@ -13,7 +13,7 @@ use super::{
 };
 use crate::error::{Error, ErrorKind};
 use crate::raw::{Mutex, MutexGuard, lock, rank};
-use crate::stream::{Lifetime, LockedQueue, Segment};
+use crate::stream::{Lifetime, LockedQueue, Queue, Segment};
 
 /// How many uses in a row must need no wait before events stop following each one.
 const FIRST_PATIENCE: u32 = 16;
@@ -34,7 +34,6 @@ pub(crate) trait Tracked: Send + Sync {
 }
 
 /// Shares `value`, and lets an access to it lead back to it.
-#[inline(always)]
 pub(crate) fn share<T: Tracked + 'static>(mut value: T) -> Arc<T> {
     Arc::new_cyclic(|owner: &Weak<T>| {
         value.tracker_mut().owner = Some(owner.clone());
@@ -156,7 +155,6 @@ impl Tracker {
     }
 
     /// For memory whose allocation, or other earlier work, is in the open segment of `queue`.
-    #[inline(always)]
     pub(crate) fn written_by(queue: &LockedQueue<'_>, bytes: usize) -> Self {
         let (mut tracker, segment) = (Self::new(bytes), queue.segment());
         let state = tracker.state.get_mut();
@@ -168,6 +166,30 @@ impl Tracker {
             *tracker.fast_owner.get_mut() = segment.id << 1 | 1;
         }
         tracker
+    }
+
+    /// Starts again as [`written_by`](Self::written_by) would, for memory that has been allocated anew.
+    #[inline]
+    pub(crate) fn renew(&mut self, queue: &LockedQueue<'_>) {
+        if queue.blocker.is_some() || !self.is_followed_by(queue) {
+            return self.rebuild(queue);
+        }
+        // Its one use is a write in the open segment, as a new one's is.
+        let state = self.state.get_mut();
+        (state.hand_overs, state.written_in_part, state.entries_kept) = Default::default();
+        (self.birth, *self.holders.get_mut()) = (Capture::count(), 0);
+    }
+
+    #[inline(never)]
+    fn rebuild(&mut self, queue: &LockedQueue<'_>) {
+        *self = Self { owner: self.owner.take(), ..Self::written_by(queue, self.bytes) };
+    }
+
+    /// Whether all of its uses are on `queue`, and none is behind a flag.
+    #[inline]
+    pub(crate) fn is_used_only_on(&mut self, queue: &Queue) -> bool {
+        let state = self.state.get_mut();
+        state.deferred.is_none() && state.uses.are_all_on(queue.id) && !queue.is_per_thread()
     }
 
     /// The allocation or module, which must have been [shared](share) and be borrowed by the caller.

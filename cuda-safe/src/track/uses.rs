@@ -36,6 +36,13 @@ impl<S: Stamp> Uses<S> {
         self.writes.covering(range) == Some(stamp) || (!write && read() == Some(stamp))
     }
 
+    #[inline]
+    pub(crate) fn are_all_on(&self, stream: u64) -> bool {
+        let mut all = self.reads.iter().all(|(reader, _)| *reader == stream);
+        self.writes.for_each(|_, stamp| all &= stamp.stream() == stream);
+        all
+    }
+
     /// Whether `stamp` has written `range` together with other bytes.
     pub(crate) fn has_wider_write(&self, stamp: &S, range: &Range<usize>) -> bool {
         let first = self.writes.overlapping(range).next();

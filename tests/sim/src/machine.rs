@@ -104,7 +104,7 @@ impl Config {
         Self { pageable_access, ..self }
     }
 
-    /// Whether cuda-safe may cache freed buffers and poll for short work, as it does on a GPU. That
+    /// Whether cuda-safe may cache dropped buffers and poll for short work, as it does on a GPU. That
     /// hides uses after free and unwritten reads, so it is only for testing those shortcuts.
     #[must_use]
     pub fn shortcuts(self, shortcuts: bool) -> Self {

@@ -58,6 +58,7 @@ mod replay;
 mod reservations;
 mod routes;
 mod serving;
+mod small_downloads;
 mod staging;
 mod stream_capture;
 mod streams;

@@ -1,10 +1,12 @@
-//! The cache of freed buffers and the polling of futures, which are off while a checker watches.
+//! The cache of dropped buffers, the polling of futures and the quick end of small downloads. All are
+//! off while a checker watches.
 
 use std::pin::pin;
 use std::task::{self, Poll, Waker};
 
-use cuda_safe::{Buffer, Launch, Stream};
-use cuda_sim::Config;
+use cuda_safe::sys::driver;
+use cuda_safe::{Buffer, Launch, Stream, check};
+use cuda_sim::{Config, Machine};
 
 use crate::{on, tally};
 
@@ -37,7 +39,7 @@ fn an_eager_operation_is_one_driver_call_unless_a_checker_watches() {
 fn a_cached_buffer_is_reused_only_after_every_streams_use_of_it() {
     on(fast(), |_, a, b| {
         let (mut x, mut seen) = (a.upload(&[1]).unwrap(), b.zeros(1).unwrap());
-        b.copy(&x, &mut seen).unwrap();
+        b.copy(&x, &mut seen).and_then(|()| a.fill(&mut x, 5)).unwrap();
         let address = x.as_raw();
         a.download(&x).unwrap();
         drop(x);
@@ -105,10 +107,13 @@ fn two_wrappers_of_a_context_never_count_each_others_cached_buffers() {
         let first = a.context();
         let second =
             unsafe { cuda_safe::Context::borrow_raw(first.as_raw(), first.clone()) }.unwrap();
-        let pools = [first, &second].map(|ctx| ctx.pool().unwrap());
-        drop(pools.each_ref().map(|pool| a.zeros_in::<u8>(pool, 256).unwrap()));
-        let _reused = [(); 2].map(|()| a.zeros::<u8>(256).unwrap());
-        assert_eq!(pools.map(|pool| pool.usage().unwrap().cached), [0, 0]);
+        let same = unsafe { Stream::borrow_raw(&second, a.as_raw(), a.clone()) }.unwrap();
+        let cached = || [first, &second].map(|ctx| ctx.pool().unwrap().usage().unwrap().cached);
+        drop([a, &same].map(|s| s.zeros::<u8>(256).unwrap()));
+        let _new = same.zeros::<u8>(256).unwrap();
+        assert_eq!(cached(), [256, 0]);
+        let _reused = a.zeros::<u8>(256).unwrap();
+        assert_eq!(cached(), [0, 0]);
     });
 }
 
@@ -131,5 +136,101 @@ fn a_full_cache_frees_its_oldest_buffer_whichever_context_is_current() {
         let other = a.context().device().new_context().unwrap();
         let calls = other.with_current(|| tally(machine, || drop(buffers))).unwrap();
         assert_eq!(calls, [("cuCtxPopCurrent", 1), ("cuCtxPushCurrent", 1), ("cuMemFreeAsync", 1)]);
+    });
+}
+
+#[test]
+fn a_reused_buffer_follows_undeclared_work_on_its_stream() {
+    on(fast(), |_, a, b| {
+        let (x, mut other) = (a.zeros::<u8>(256).unwrap(), a.zeros::<u8>(4).unwrap());
+        // This puts a fence after the last declared use of `x`.
+        b.fill(&mut other, 1).unwrap();
+        let address = x.as_raw();
+        unsafe { check!(driver::cuMemsetD8Async(address, 7, 256, a.as_raw())) }.unwrap();
+        drop(x);
+        let mut y = unsafe { a.uninit::<u8>(256) }.unwrap();
+        b.fill(&mut y, 9).and_then(|()| a.synchronize()).unwrap();
+        assert_eq!((y.as_raw(), b.download(&y).unwrap()), (address, vec![9; 256]));
+    });
+}
+
+#[test]
+fn a_buffer_that_another_stream_reads_or_a_graph_holds_is_not_cached() {
+    on(fast(), |_, a, b| {
+        let cached = || a.context().pool().unwrap().usage().unwrap().cached;
+        let [read, held, mut out] = [1, 2, 3].map(|value| a.upload(&[value]).unwrap());
+        let (graph, ()) = a.capture(|s| s.copy(&held, &mut out)).unwrap();
+        let mut seen = b.zeros(1).unwrap();
+        b.copy(&read, &mut seen).unwrap();
+        drop((read, held));
+        assert_eq!(cached(), 0);
+        a.replay(&graph).unwrap();
+        assert_eq!([&seen, &out].map(|x| a.download(x).unwrap()), [[1], [2]]);
+    });
+}
+
+#[test]
+fn a_buffer_that_is_to_be_read_behind_a_flag_is_not_cached() {
+    on(fast(), |_, a, b| {
+        let (gate, x) = (a.context().new_flag::<u32>().unwrap(), a.upload(&[1]).unwrap());
+        let mut seen = b.zeros(1).unwrap();
+        b.wait_value(&gate, cuda_safe::Until::AtLeast(1)).unwrap();
+        b.copy(&x, &mut seen).unwrap();
+        drop(x);
+        let _next = a.upload(&[2]).unwrap();
+        a.write_value(&gate, 1).unwrap();
+        assert_eq!(b.download(&seen).unwrap(), [1]);
+    });
+}
+
+#[test]
+fn a_buffer_that_is_reused_during_a_capture_counts_as_new() {
+    on(fast(), |_, a, b| {
+        let address = b.zeros::<u8>(4).unwrap().as_raw();
+        a.capture(|_| {
+            let mut new = unsafe { b.uninit::<u8>(4)? };
+            assert_eq!(new.as_raw(), address);
+            // This would be refused for a buffer that is older than the capture.
+            b.copy(&[1; 4], &mut new)
+        })
+        .unwrap();
+    });
+}
+
+/// The calls of one small download, whose result is checked.
+fn calls_of_download(machine: Machine, s: &Stream, len: usize) -> Vec<&'static str> {
+    let data = Vec::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(len));
+    let x = s.upload(&data).unwrap();
+    let calls = tally(machine, || assert!(s.download(&x).unwrap() == data, "{len} bytes"));
+    calls.into_iter().map(|(function, _)| function).collect()
+}
+
+#[test]
+fn a_small_download_watches_memory_unless_a_checker_watches_or_the_context_sleeps() {
+    let sleeps = driver::CU_CTX_SCHED_BLOCKING_SYNC.0 as _;
+    for (config, flags, watches) in
+        [(fast(), 0, true), (fast(), sleeps, false), (Config::new(), 0, false)]
+    {
+        on(config, |machine, s, _| {
+            unsafe { s.context().with_current(|| check!(driver::cuCtxSetFlags(flags))) }
+                .unwrap()
+                .unwrap();
+            for len in [1, 4, 4, 5, 64 << 10, 3, (64 << 10) + 1] {
+                let calls = calls_of_download(machine, s, len);
+                assert_eq!(
+                    calls.contains(&"cuStreamBatchMemOp"),
+                    watches && len <= 64 << 10,
+                    "{len}"
+                );
+            }
+        });
+    }
+}
+
+#[test]
+fn a_small_download_works_with_a_driver_that_cannot_write_a_value() {
+    on(fast(), |machine, s, _| {
+        machine.fail_call_to("cuStreamBatchMemOp", 1, driver::CUDA_ERROR_NOT_SUPPORTED);
+        assert!(calls_of_download(machine, s, 8).contains(&"cuStreamBatchMemOp"));
     });
 }

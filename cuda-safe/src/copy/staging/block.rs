@@ -71,6 +71,12 @@ impl Block {
         self.memory.0
     }
 
+    /// Its event, which whoever holds an idle block may use as it likes.
+    #[inline]
+    pub(super) fn event(&self) -> CUevent {
+        self.event.0
+    }
+
     /// Notes that a transfer is about to be queued on `stream`, the only one that may be using it.
     #[inline]
     pub(super) fn mark_queued(&mut self, stream: &Stream) {

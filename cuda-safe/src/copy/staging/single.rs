@@ -1,14 +1,28 @@
-//! Small downloads: one transfer and one wait, with no event.
+//! Small downloads: one transfer and one wait.
 #![allow(unsafe_code)]
 
-use super::block::Size;
+use std::hint;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use cuda_sys::driver::*;
+
+use super::block::{Block, Size};
 use super::store::Store;
 use super::{BlockPool, Transfer};
+use crate::context::Context;
 use crate::error::Result;
 use crate::quirks::pause_before_download;
+use crate::raw::driver;
 
 /// Up to this size, a copy is over before another thread could wake and help.
 pub(super) const LARGEST: usize = 512 << 10;
+
+/// Up to this size, the GPU says that a copy is over by writing a word after its bytes.
+const LARGEST_SIGNALLED: usize = 64 << 10;
+
+/// The word comes within a few microseconds, unless other streams are keeping the copy engine busy.
+const PATIENCE: Duration = Duration::from_micros(50);
 
 /// Makes a copy of up to [`LARGEST`] bytes, unless there is no idle block to be had.
 pub(super) fn download(transfer: &Transfer<'_>) -> Result<bool> {
@@ -17,14 +31,72 @@ pub(super) fn download(transfer: &Transfer<'_>) -> Result<bool> {
     assert!(all.end <= size.bytes());
     let pool = stream.context().slot::<BlockPool>();
     let Some(mut block) = pool.take_idle(size)? else { return Ok(false) };
-    block.mark_queued(stream);
     pause_before_download();
-    // SAFETY: the block is ours and large enough, and is read only after a successful wait.
+    // SAFETY: the block is ours, idle and large enough, and is read only after a successful wait.
     let copied = unsafe {
-        transfer.queue(all.clone(), block.start()).and_then(|()| stream.wait_for_gpu()).map(|()| {
-            block.set_idle();
-            transfer.host_half().stage(all, block.start(), Store::Cached);
-        })
+        let waited = if all.end <= LARGEST_SIGNALLED && may_watch(stream.context()) {
+            copy_and_watch(transfer, &block)
+        } else {
+            transfer.queue(all.clone(), block.start()).and_then(|()| stream.wait_for_gpu())
+        };
+        waited.map(|()| transfer.host_half().stage(all, block.start(), Store::Cached))
     };
+    if copied.is_err() {
+        block.mark_queued(stream);
+    }
     copied.and(pool.put(block)).map(|()| true)
+}
+
+/// Whether a wait may go round the driver. The context must be current.
+///
+/// A checker would not see it. And a context that is set to sleep or to yield in its waits would spin,
+/// since that setting does not cover events.
+fn may_watch(ctx: &Context) -> bool {
+    let (mut flags, polite) = (0, CU_CTX_SCHED_BLOCKING_SYNC.0 | CU_CTX_SCHED_YIELD.0);
+    // SAFETY: the output is valid.
+    !ctx.is_checked()
+        && unsafe { cuCtxGetFlags(&mut flags) } == CUDA_SUCCESS
+        && flags & polite as u32 == 0
+}
+
+/// Copies into `block`, and returns once the GPU has finished with that.
+///
+/// A wait in the driver ends some 2 µs after its work does. So this waits there only for the work
+/// *before* the copy, which lets the driver report a fault and print what kernels have printed while
+/// the copy runs. The end of the copy is seen in memory.
+///
+/// # Safety
+///
+/// The block must be idle, and have room for the bytes and an aligned word after them.
+unsafe fn copy_and_watch(transfer: &Transfer<'_>, block: &Block) -> Result<()> {
+    let Transfer { stream, device, .. } = *transfer;
+    // SAFETY: the caller's promise.
+    let word =
+        unsafe { AtomicU32::from_ptr(block.start().add(device.bytes.next_multiple_of(4)).cast()) };
+    let next = word.load(Ordering::Relaxed).wrapping_add(1);
+    let mut signal = CUstreamBatchMemOpParams::default();
+    signal.writeValue.operation = CU_STREAM_MEM_OP_WRITE_VALUE_32;
+    signal.writeValue.address = word.as_ptr().expose_provenance() as CUdeviceptr;
+    signal.writeValue.__bindgen_anon_1.value = next;
+    let mut signalled = false;
+    // SAFETY: the device's end is tracked, and the block, with its event, is ours.
+    unsafe {
+        stream.submit([device.access(false)], &[], |raw| {
+            driver!(cuEventRecord(block.event(), raw))?;
+            driver!(cuMemcpyDtoHAsync(block.start().cast(), device.address(), device.bytes, raw))?;
+            // The write follows the copy's own writes. A driver that lacks it gets an ordinary wait.
+            signalled = cuStreamBatchMemOp(raw, 1, &mut signal, 0) == CUDA_SUCCESS;
+            Ok(())
+        })?;
+        driver!(cuEventSynchronize(block.event()))?;
+    }
+    let mut began = None;
+    while word.load(Ordering::Acquire) != next {
+        if !signalled || began.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+            return stream.wait_for_gpu();
+        }
+        hint::spin_loop();
+    }
+    stream.queue().driver_lags.store(true, Ordering::Relaxed);
+    Ok(())
 }

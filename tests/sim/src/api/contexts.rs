@@ -106,6 +106,8 @@ functions! { driver, CUresult, |w, what|
     };
     cuCtxGetDevice(out: *mut CUdevice) => put(out, w.device_handle(w.current_device()?));
     cuCtxSynchronize() => w.current().and_then(|id| w.synchronize_context(id));
+    cuCtxGetFlags(out: *mut c_uint) => put(out, w.any_context(w.current()?)?.flags);
+    cuCtxSetFlags(flags: c_uint) => w.any_context(w.current()?).map(|context| context.flags = flags);
     cuCtxGetLimit(out: *mut usize, which: CUlimit) => put(out, *limit(w, which)?);
     cuCtxSetLimit(which: CUlimit, value: usize) => limit(w, which).map(|limit| *limit = value);
     cuCtxGetStreamPriorityRange(least: *mut c_int, greatest: *mut c_int) => w.current().map(|_| {

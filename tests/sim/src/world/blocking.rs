@@ -173,6 +173,12 @@ impl World {
             word.copy_from_slice(&value.value.to_le_bytes()[..value.bytes]);
             drop(memory);
             self.last_writes.insert(value.address, op.clone());
+            // One of cuda-safe's shortcuts is to watch such a word, in place of a wait that we would see.
+            if self.config.shortcuts && self.is_pinned(value.address) {
+                let mut through = (*op.before()).clone();
+                through.insert(op.stream, op.tick);
+                self.observe(&Arc::new(through));
+            }
             return Ok(());
         }
         drop(memory);

@@ -11,6 +11,8 @@ use super::{Failure, Id, Kind, MOST_DEVICES, Result, Thread, World, fail};
 #[derive(Default)]
 pub(crate) struct Context {
     pub(crate) device: usize,
+    /// They are kept, and change nothing.
+    pub(crate) flags: u32,
     pub(crate) limits: BTreeMap<u32, usize>,
     /// The devices whose memory its kernels can reach, besides its own.
     pub(crate) peers: BTreeSet<usize>,
