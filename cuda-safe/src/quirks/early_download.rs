@@ -23,12 +23,14 @@ pub(crate) fn note_launch() {
     HAS_LAUNCHED.set(true);
 }
 
-/// Spins briefly, if this is the thread's first small download since a launch.
-pub(crate) fn pause_before_download() {
-    if HAS_LAUNCHED.take() {
+/// Spins briefly if this is the thread's first small download since a launch, and says whether it is.
+pub(crate) fn pause_before_download() -> bool {
+    let follows_launch = HAS_LAUNCHED.take();
+    if follows_launch {
         let began = Instant::now();
         while began.elapsed() < PAUSE {
             hint::spin_loop();
         }
     }
+    follows_launch
 }

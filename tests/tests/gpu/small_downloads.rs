@@ -1,4 +1,4 @@
-//! A small download ends without a wait for its stream. Nobody should be able to tell.
+//! A small download after a launch ends without a wait for its stream. Nobody should be able to tell.
 
 use std::io::{self, Read, Seek, Write};
 use std::os::fd::{AsFd, AsRawFd};
@@ -7,7 +7,7 @@ use std::{ptr, thread};
 
 use cuda_safe::nvrtc::Program;
 use cuda_safe::{Module, Result};
-use cuda_tests::{gpu, in_child};
+use cuda_tests::{gpu, in_child, kernels};
 
 use crate::futures::block_on;
 use crate::{one, random_bytes};
@@ -56,10 +56,10 @@ fn what_a_kernel_prints_is_out_when_a_download_or_a_future_has_ended() {
 #[test]
 fn a_stream_is_done_once_its_download_has_returned() -> Result<()> {
     let gpu = gpu();
-    let mut x = gpu.a.zeros::<u32>(3)?;
+    let mut x = gpu.a.zeros::<i32>(1)?;
     for round in 0..200 {
-        gpu.a.fill(&mut x, round)?;
-        assert_eq!((gpu.a.download(&x)?, gpu.a.is_done()?), (vec![round; 3], true));
+        unsafe { kernels::delayed_store(&gpu.a, one(), &mut x, round, 0)? };
+        assert_eq!((gpu.a.download(&x)?, gpu.a.is_done()?), (vec![round], true));
     }
     Ok(())
 }
@@ -72,6 +72,7 @@ fn a_download_is_whole_while_another_stream_keeps_the_copy_engine_busy() -> Resu
         let data = random_bytes(len);
         let x = gpu.a.upload(&data)?;
         gpu.b.copy(&large, &mut pinned)?;
+        unsafe { kernels::delay(&gpu.a, one(), 0)? };
         assert!(gpu.a.download(&x)? == data, "{len} bytes");
     }
     Ok(())

@@ -197,10 +197,11 @@ fn a_buffer_that_is_reused_during_a_capture_counts_as_new() {
     });
 }
 
-/// The calls of one small download, whose result is checked.
+/// The calls of one small download after a launch, whose result is checked.
 fn calls_of_download(machine: Machine, s: &Stream, len: usize) -> Vec<&'static str> {
     let data = Vec::from_iter(std::iter::repeat_with(|| fastrand::u8(..)).take(len));
     let x = s.upload(&data).unwrap();
+    unsafe { cuda_tests::kernels::delay(s, crate::one(), 0) }.unwrap();
     let calls = tally(machine, || assert!(s.download(&x).unwrap() == data, "{len} bytes"));
     calls.into_iter().map(|(function, _)| function).collect()
 }
@@ -225,6 +226,16 @@ fn a_small_download_watches_memory_unless_a_checker_watches_or_the_context_sleep
             }
         });
     }
+}
+
+#[test]
+fn a_download_that_follows_no_launch_waits_for_its_stream() {
+    on(fast(), |machine, s, _| {
+        let x = s.upload(&[1]).unwrap();
+        s.download(&x).unwrap();
+        let calls = tally(machine, || assert_eq!(s.download(&x).unwrap(), [1]));
+        assert_eq!(calls, [("cuMemcpyDtoHAsync", 1), ("cuStreamSynchronize", 1)]);
+    });
 }
 
 #[test]

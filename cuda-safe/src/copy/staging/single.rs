@@ -18,7 +18,10 @@ use crate::raw::driver;
 /// Up to this size, a copy is over before another thread could wake and help.
 pub(super) const LARGEST: usize = 512 << 10;
 
-/// Up to this size, the GPU says that a copy is over by writing a word after its bytes.
+/// Up to this size, the GPU says that a kernel's result has arrived by writing a word after its bytes.
+///
+/// A download that follows no launch gains little from that, and would make a later wait for the stream
+/// slower, since the driver has yet to see the stream finish.
 const LARGEST_SIGNALLED: usize = 64 << 10;
 
 /// The word comes within a few microseconds, unless other streams are keeping the copy engine busy.
@@ -31,10 +34,10 @@ pub(super) fn download(transfer: &Transfer<'_>) -> Result<bool> {
     assert!(all.end <= size.bytes());
     let pool = stream.context().slot::<BlockPool>();
     let Some(mut block) = pool.take_idle(size)? else { return Ok(false) };
-    pause_before_download();
+    let is_step = pause_before_download() && all.end <= LARGEST_SIGNALLED;
     // SAFETY: the block is ours, idle and large enough, and is read only after a successful wait.
     let copied = unsafe {
-        let waited = if all.end <= LARGEST_SIGNALLED && may_watch(stream.context()) {
+        let waited = if is_step && may_watch(stream.context()) {
             copy_and_watch(transfer, &block)
         } else {
             transfer.queue(all.clone(), block.start()).and_then(|()| stream.wait_for_gpu())
