@@ -4,22 +4,18 @@
 //! sooner than that. Polling in vain wastes the executor's time, so after each miss a stream lets
 //! twice as many futures go by, up to a limit.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use crate::error::Result;
 use crate::raw::check_may_call;
-use crate::stream::{Event, Stream};
+use crate::stream::Stream;
 
 const PATIENCE: Duration = Duration::from_micros(50);
 const MOST_SKIPPED: u32 = 255;
 
 #[derive(Default)]
 struct History {
-    /// It is never recorded. Waiting for it has the driver print what kernels have printed, which a
-    /// query does not.
-    flush: OnceLock<Event>,
     /// How many more futures will not poll.
     skip: AtomicU32,
     /// How many the last miss made skip.
@@ -40,7 +36,7 @@ impl Stream {
     /// Polls for a moment, and says whether all the work so far has ended.
     #[track_caller]
     pub(super) fn poll_briefly(&self) -> Result<bool> {
-        let (History { flush, skip, penalty }, began) = (self.slot(), Instant::now());
+        let (History { skip, penalty }, began) = (self.slot(), Instant::now());
         while !self.is_done()? {
             if began.elapsed() > PATIENCE {
                 let next = (2 * penalty.load(Relaxed) + 1).min(MOST_SKIPPED);
@@ -50,10 +46,6 @@ impl Stream {
             }
         }
         penalty.store(0, Relaxed);
-        let flush = match flush.get() {
-            Some(event) => event,
-            None => self.context().new_event().map(|event| flush.get_or_init(|| event))?,
-        };
-        flush.synchronize().map(|()| true)
+        self.context().flush_printf().map(|()| true)
     }
 }

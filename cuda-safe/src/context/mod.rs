@@ -8,6 +8,7 @@ mod host_jobs;
 mod limit;
 mod peers;
 mod poison;
+mod printf;
 pub mod runtime;
 
 pub(crate) use self::captures::{Activity, CAPTURE_PATIENCE};
@@ -65,7 +66,7 @@ struct ContextState {
     peers: Peers,
     poisons: Poisons,
     host_jobs: Mutex<rank::List, Vec<Weak<HostJobs>>>,
-    slots: Slots<13>,
+    slots: Slots<14>,
     raw: Arc<RawContext>,
 }
 
@@ -253,8 +254,7 @@ impl Context {
     /// from them is then taken.
     #[inline]
     pub(crate) fn is_checked(&self) -> bool {
-        let ask = || self.with_current(cuda_sys::checker::is_watching).unwrap_or(true);
-        *self.0.is_checked.get_or_init(ask)
+        *self.0.is_checked.get_or_init(cuda_sys::checker::is_watching)
     }
 
     /// Runs `f` with this context current, which raw calls and other libraries may need.

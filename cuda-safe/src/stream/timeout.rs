@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use super::{Event, Stream};
-use crate::context::Watermark;
+use crate::context::{Context, Watermark};
 use crate::error::{Error, ErrorKind, Result};
 use crate::raw::back_off;
 
 #[track_caller]
-fn poll(timeout: Duration, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
+fn poll(ctx: &Context, timeout: Duration, mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
     let (began, caller) = (Instant::now(), std::panic::Location::caller());
     for round in 0.. {
         // The clock is read first, so that a thread which was held up still gets its answer.
@@ -22,7 +22,7 @@ fn poll(timeout: Duration, mut is_done: impl FnMut() -> Result<bool>) -> Result<
         }
         back_off(round);
     }
-    Ok(())
+    ctx.flush_printf()
 }
 
 impl Stream {
@@ -52,7 +52,8 @@ impl Stream {
             queue.follow_thread()?;
             Ok((queue.record_fence()?, queue.blocker.clone()))
         })?;
-        poll(timeout, || Ok(fence.is_done()? && callbacks.iter().all(Watermark::is_done)))?;
+        let is_done = || Ok(fence.is_done()? && callbacks.iter().all(Watermark::is_done));
+        poll(self.context(), timeout, is_done)?;
         self.check_results(blocker)
     }
 }
@@ -66,6 +67,6 @@ impl Event {
     /// wait again. It also reports a failure of the work.
     #[track_caller]
     pub fn synchronize_timeout(&self, timeout: Duration) -> Result<()> {
-        poll(timeout, || self.is_done())
+        poll(self.context(), timeout, || self.is_done())
     }
 }

@@ -71,7 +71,8 @@ impl Stream {
         self.context().check_poison()
     }
 
-    /// Returns whether all the work queued so far has run, callbacks too. It does not wait.
+    /// Returns whether all the work queued so far has run, callbacks too. It does not wait for
+    /// work, but the first call after a small download may take 20 µs while the driver catches up.
     ///
     /// # Errors
     ///

@@ -7,7 +7,7 @@ use std::{ptr, thread};
 
 use cuda_safe::nvrtc::Program;
 use cuda_safe::{Module, Result};
-use cuda_tests::{gpu, in_child, kernels};
+use cuda_tests::{PATIENCE, gpu, in_child, kernels};
 
 use crate::futures::block_on;
 use crate::{one, random_bytes};
@@ -28,22 +28,25 @@ fn printed_during(call: impl FnOnce()) -> String {
 }
 
 #[test]
-fn what_a_kernel_prints_is_out_when_a_download_or_a_future_has_ended() {
+fn what_a_kernel_prints_is_out_once_any_kind_of_wait_has_ended() {
     in_child(|| {
         let gpu = gpu();
         let source = r#"extern "C" __global__ void say(int n) { printf("said %d", n); }"#;
         let compiled = Program::new(source).compile_ptx(gpu.ctx.device()).unwrap();
         let module = Module::from_image(&gpu.ctx, compiled.as_bytes()).unwrap();
         let (say, x) = (module.kernel::<(i32,)>("say").unwrap(), gpu.a.zeros::<u8>(4).unwrap());
-        // The first download pins memory, which may print too.
-        for n in 0..6 {
+        let large = gpu.a.zeros::<u8>(1 << 20).unwrap();
+        // The first download of each size pins memory, which may print too.
+        for n in 0..10 {
             let printed = printed_during(|| {
                 unsafe { say.launch(&gpu.a, one(), (n,)) }.unwrap();
                 // A future polls, in place of waiting, only for work that is about to end.
                 thread::sleep(Duration::from_millis(20));
-                match n % 3 {
+                match n % 5 {
                     0 => gpu.a.download(&x).map(drop),
                     1 => block_on(gpu.a.download_async(&x)).map(drop),
+                    2 => gpu.a.download(&large).map(drop),
+                    3 => gpu.a.synchronize_timeout(PATIENCE),
                     _ => block_on(gpu.a.synchronize_async()),
                 }
                 .unwrap();

@@ -115,8 +115,12 @@ impl Pipeline<'_> {
             } else if let Some((end, block, marker)) = awaited.front()
                 && arrived(marker, !asking && finished == threads.allowed())?
             {
+                let is_first = threads.allowed() == 0;
                 // SAFETY: the GPU has finished with them, and the block stays open until the threads have.
                 unsafe { threads.allow(*end, *block) };
+                if is_first {
+                    self.transfer.stream.context().flush_printf()?;
+                }
                 awaited.pop_front();
             } else if !asking {
                 threads.help_or_yield();

@@ -1,6 +1,7 @@
 //! Small downloads: one transfer and one wait.
 #![allow(unsafe_code)]
 
+use std::ffi::c_uint;
 use std::hint;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
@@ -55,11 +56,10 @@ pub(super) fn download(transfer: &Transfer<'_>) -> Result<bool> {
 /// A checker would not see it. And a context that is set to sleep or to yield in its waits would spin,
 /// since that setting does not cover events.
 fn may_watch(ctx: &Context) -> bool {
-    let (mut flags, polite) = (0, CU_CTX_SCHED_BLOCKING_SYNC.0 | CU_CTX_SCHED_YIELD.0);
+    let (mut flags, polite): (_, c_uint) =
+        (0, (CU_CTX_SCHED_BLOCKING_SYNC.0 | CU_CTX_SCHED_YIELD.0) as _);
     // SAFETY: the output is valid.
-    !ctx.is_checked()
-        && unsafe { cuCtxGetFlags(&mut flags) } == CUDA_SUCCESS
-        && flags & polite as u32 == 0
+    !ctx.is_checked() && unsafe { cuCtxGetFlags(&mut flags) } == CUDA_SUCCESS && flags & polite == 0
 }
 
 /// Copies into `block`, and returns once the GPU has finished with that.
