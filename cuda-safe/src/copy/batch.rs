@@ -59,29 +59,30 @@ impl Stream {
         D: Destination<Item = S::Item>,
     {
         let mut pairs: Vec<(S, D)> = pairs.into_iter().collect();
-        let pairs = pairs.iter_mut().map(|(src, dst)| (S::reading(src), dst.writing()));
-        let pairs: Vec<_> = pairs.collect();
-        for (index, (src, dst)) in pairs.iter().enumerate() {
-            if let Some(End::Plain(_)) = dst.as_reading().side().flat() {
+        let (few, mut pieces) = (pairs.len() < FEWEST, Vec::with_capacity(pairs.len()));
+        // Nothing is copied until every pair has been checked.
+        let mut unpacked = Vec::new();
+        for (index, (src, dst)) in pairs.iter_mut().enumerate() {
+            let (src, dst) = (S::reading(src), dst.writing());
+            let to = dst.as_reading().side().flat();
+            if let Some(End::Plain(_)) = to {
                 self.check_live(TO_PLAIN)?;
             }
-            check_lengths(*src, dst)
+            check_lengths(src, &dst)
                 .map_err(|e| e.with_note(format!("in pair {index} of a batch")))?;
-        }
-        let (few, mut pieces) = (pairs.len() < FEWEST, Vec::with_capacity(pairs.len()));
-        for (src, dst) in pairs {
-            let bytes = src.len() * size_of::<S::Item>();
-            let ends = src.side().flat().zip(dst.as_reading().side().flat());
+            let (from, bytes) = (src.side().flat(), src.len() * size_of::<S::Item>());
             if few
                 || bytes == 0
                 || bytes > LARGEST
-                || !ends.is_some_and(|e| self.can_pack(e.into()))
+                || !from.zip(to).is_some_and(|e| self.can_pack(e.into()))
             {
-                self.copy_ends(src, dst)?;
-            } else {
-                let ends = src.side().flat().zip(dst.side().flat());
-                pieces.extend(ends.map(|(src, dst)| Piece { src, dst, bytes }));
+                unpacked.push((src, dst));
+            } else if let Some((src, dst)) = from.zip(dst.side().flat()) {
+                pieces.push(Piece { src, dst, bytes });
             }
+        }
+        for (src, dst) in unpacked {
+            self.copy_ends(src, dst)?;
         }
         let mut rest = &pieces[..];
         while !rest.is_empty() {
@@ -214,7 +215,12 @@ fn accesses<'a>(pieces: &[Piece<'a>]) -> Vec<Access<'a>> {
     let tracked = |end: End<'a>| if let End::Tracked(region) = end { Some(region) } else { None };
     let reads = pieces.iter().filter_map(|piece| tracked(piece.src)?.access(false));
     let writes = pieces.iter().filter_map(|piece| tracked(piece.dst)?.overwrite());
-    let mut all: Vec<Access<'a>> = reads.chain(writes).collect();
+    let mut all = Vec::with_capacity(pieces.len());
+    all.extend(reads.chain(writes));
+    // Whole buffers have no neighbours, and sorting them would be a third of the host's work.
+    if all.iter().all(|access| access.end - access.start == access.tracker.bytes) {
+        return all;
+    }
     let key = |access: &Access<'_>| (access.tracker.key(), access.write);
     all.sort_unstable_by_key(|access| (key(access), access.start));
     all.dedup_by(|next, span| {
