@@ -50,10 +50,12 @@ fn run() -> Result<()> {
     fs::create_dir_all(out_dir.join("GL"))?;
     fs::write(out_dir.join("GL/gl.h"), GL_TYPES)?;
     clang_args.insert(0, format!("-I{}", out_dir.display()));
+    // Read at run time, since Cargo may reuse this program for a checkout in another place.
+    let sources = env::var_os("CARGO_MANIFEST_DIR").ok_or("CARGO_MANIFEST_DIR is not set")?;
     let mut folders = vec![
         toolkit.include_dir().to_owned(),
         toolkit.root().join("extras/CUPTI/include"),
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("build/subset"),
+        Path::new(&sources).join("build/subset"),
     ];
     for library in libraries::wanted() {
         let mut extras = Vec::new();
