@@ -35,10 +35,10 @@ pub(super) fn download(transfer: &Transfer<'_>) -> Result<bool> {
     assert!(all.end <= size.bytes());
     let pool = stream.context().slot::<BlockPool>();
     let Some(mut block) = pool.take_idle(size)? else { return Ok(false) };
-    let is_step = pause_before_download() && all.end <= LARGEST_SIGNALLED;
+    let is_small_result = pause_before_download() && all.end <= LARGEST_SIGNALLED;
     // SAFETY: the block is ours, idle and large enough, and is read only after a successful wait.
     let copied = unsafe {
-        let waited = if is_step && may_watch(stream.context()) {
+        let waited = if is_small_result && may_watch(stream.context()) {
             copy_and_watch(transfer, &block)
         } else {
             transfer.queue(all.clone(), block.start()).and_then(|()| stream.wait_for_gpu())
@@ -51,15 +51,17 @@ pub(super) fn download(transfer: &Transfer<'_>) -> Result<bool> {
     copied.and(pool.put(block)).map(|()| true)
 }
 
-/// Whether a wait may go round the driver. The context must be current.
+/// Whether [`copy_and_watch`] may take the place of `cuStreamSynchronize`. The context must be current.
 ///
-/// A checker would not see it. And a context that is set to sleep or to yield in its waits would spin,
-/// since that setting does not cover events.
+/// It may not under the simulator or compute-sanitizer, which would not know that the host has waited.
+/// Nor may it in a context that is set to sleep or to yield while it waits, because it spins.
 fn may_watch(ctx: &Context) -> bool {
-    let (mut flags, polite): (_, c_uint) =
+    let (mut flags, not_spinning): (_, c_uint) =
         (0, (CU_CTX_SCHED_BLOCKING_SYNC.0 | CU_CTX_SCHED_YIELD.0) as _);
     // SAFETY: the output is valid.
-    !ctx.is_checked() && unsafe { cuCtxGetFlags(&mut flags) } == CUDA_SUCCESS && flags & polite == 0
+    !ctx.is_checked()
+        && unsafe { cuCtxGetFlags(&mut flags) } == CUDA_SUCCESS
+        && flags & not_spinning == 0
 }
 
 /// Copies into `block`, and returns once the GPU has finished with that.
