@@ -53,7 +53,9 @@ impl Params {
         let ty = if is_map { "::cuda_safe::sys::driver::CUtensorMap" } else { ty };
         let tracked = tracked || is_map;
         let (accepted, passed) = if tracked {
-            (format!("impl ::cuda_safe::Arg<{ty}>"), format!("lower::<{ty}>(&mut {name}).erase()"))
+            let lowered =
+                format!("lower::<{ty}>(&mut {name}, &mut ::core::mem::MaybeUninit::uninit())");
+            (format!("impl ::cuda_safe::Arg<{ty}>"), lowered)
         } else {
             (ty.into(), format!("by_value(&{name})"))
         };

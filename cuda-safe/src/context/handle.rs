@@ -36,7 +36,7 @@ impl RawContext {
 
     /// Runs `f` with this context current, and attributes its error to our caller. It fails at
     /// once on a thread that [may not call CUDA](crate::raw::check_may_call).
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub(crate) fn scope<R>(&self, f: impl FnOnce() -> Result<R>) -> Result<R> {
         struct PopOnPanic;

@@ -287,7 +287,7 @@ impl Context {
     }
 
     /// Runs `f` with this context current, and attributes its error to our caller.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub(crate) fn scope<R>(&self, f: impl FnOnce() -> Result<R>) -> Result<R> {
         self.0.raw.scope(f)

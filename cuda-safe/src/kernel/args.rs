@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
+use std::mem::MaybeUninit;
 use std::ptr;
 
 use bytemuck::Pod;
@@ -132,24 +133,12 @@ pub(crate) mod sealed {
         pub(crate) access: Option<Access<'a>>,
     }
 
-    /// A borrow of a [`Lowered`] of any type.
+    /// A [`Lowered`] without its type, so that the arguments fit in one array.
     #[derive(Clone, Copy, Debug)]
     pub struct RawArg<'a> {
         pub(crate) value: *mut c_void,
         pub(crate) size: usize,
-        pub(crate) access: Option<&'a Access<'a>>,
-    }
-}
-
-impl<P> Lowered<'_, P> {
-    /// Forgets the type, so that the arguments fit in one array.
-    #[inline]
-    pub fn erase(&self) -> RawArg<'_> {
-        RawArg {
-            value: ptr::from_ref(&self.value).cast_mut().cast(),
-            size: size_of::<P>(),
-            access: self.access.as_ref(),
-        }
+        pub(crate) access: Option<Access<'a>>,
     }
 }
 
@@ -159,10 +148,14 @@ pub fn by_value<P>(value: &P) -> RawArg<'_> {
     RawArg { value: ptr::from_ref(value).cast_mut().cast(), size: size_of::<P>(), access: None }
 }
 
-/// Converts an argument for a parameter of type `P`.
+/// Converts an argument for a parameter of type `P`, and keeps the value in `place`.
+///
+/// The driver is given the address of `place`. Since the access is not stored beside the value, the
+/// compiler can keep it in registers.
 #[inline]
-pub fn lower<P>(arg: &mut impl Arg<P>) -> Lowered<'_, P> {
-    arg.lower()
+pub fn lower<'a, P>(arg: &'a mut impl Arg<P>, place: &'a mut MaybeUninit<P>) -> RawArg<'a> {
+    let Lowered { value, access } = arg.lower();
+    RawArg { access, ..by_value(place.write(value)) }
 }
 
 impl<P: Param> Arg<P> for P {}
@@ -258,7 +251,7 @@ macro_rules! tuples {
             ) -> Result<()> {
                 // SAFETY: the caller's promise, and the arguments have the kernel's types.
                 unsafe {
-                    launch.submit(stream, kernel, [$(self.$index.lower().erase(),)* kernel.module_arg().erase()], None)
+                    launch.submit(stream, kernel, [$(lower(&mut self.$index, &mut MaybeUninit::uninit()),)* kernel.module_arg()], None)
                 }
             }
         }

@@ -4,8 +4,8 @@
 use std::ffi::c_void;
 use std::fmt;
 
-use super::args::sealed::{Sizes, Start};
-use super::args::{RawArg, lower};
+use super::args::sealed::{Lowered, Sizes, Start};
+use super::args::{RawArg, by_value};
 use super::{Arg, Args, Kernel, LaunchWith, Param, Signature};
 use crate::error::Result;
 use crate::stream::Stream;
@@ -49,13 +49,13 @@ trait Erased {
 
 impl<P, A: Arg<P>> Entry for (A, std::marker::PhantomData<P>) {
     fn lowered(&mut self) -> (usize, Box<dyn Erased + '_>) {
-        (size_of::<P>(), Box::new(lower(&mut self.0)))
+        (size_of::<P>(), Box::new(self.0.lower()))
     }
 }
 
-impl<P> Erased for super::args::sealed::Lowered<'_, P> {
+impl<P> Erased for Lowered<'_, P> {
     fn raw(&self) -> RawArg<'_> {
-        self.erase()
+        RawArg { access: self.access, ..by_value(&self.value) }
     }
 }
 
@@ -101,9 +101,9 @@ impl Start<Dynamic> for ArgList<'_> {
             .accesses
             .iter()
             .copied()
-            .chain(lowered.iter().filter_map(|arg| arg.raw().access.copied()));
+            .chain(lowered.iter().filter_map(|arg| arg.raw().access));
         let launch = LaunchWith { launch: launch.launch, accesses: accesses.collect() };
         // SAFETY: the caller's promise, and there is a value of the right size for each parameter.
-        unsafe { launch.submit(stream, kernel, [kernel.module_arg().erase()], Some(&mut values)) }
+        unsafe { launch.submit(stream, kernel, [kernel.module_arg()], Some(&mut values)) }
     }
 }

@@ -119,8 +119,7 @@ impl HostFunction {
     ) -> Result<()> {
         let variables = self.variables.iter().map(|all| Variables::of(stream.context(), all.key()));
         let variables = variables.collect::<Result<SmallVec<[_; 2]>>>()?;
-        let mut accesses: SmallVec<[_; 8]> =
-            args.iter().filter_map(|arg| arg.access.copied()).collect();
+        let mut accesses: SmallVec<[_; 8]> = args.iter().filter_map(|arg| arg.access).collect();
         accesses.extend(variables.iter().map(|all| all.access(true)));
         let (mut statuses, mut thrown) = ([cudaError_t(0); 2], ptr::null());
         stream.submit_foreign(&accesses, &mut |raw| {

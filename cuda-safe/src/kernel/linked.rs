@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ffi::c_void;
+use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::OnceLock;
 
@@ -155,7 +156,7 @@ impl LinkedFile {
         let (mut out, finder) = (&mut found, self.kernel(finder, ""));
         // SAFETY: the caller's promise.
         outside_capture(|| unsafe {
-            finder.launch(&stream, &one, [lower::<*mut u64>(&mut out).erase()])
+            finder.launch(&stream, &one, [lower::<*mut u64>(&mut out, &mut MaybeUninit::uninit())])
         })?;
         Ok(Variable::new(ctx, stream.download(&found)?[0], len, self.variables.key()))
     }
@@ -190,7 +191,7 @@ impl LinkedKernel {
     ///
     /// As for [`Kernel::launch`](crate::Kernel::launch). `args` must hold one value of the right type
     /// for each of the kernel's parameters.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub unsafe fn launch<const N: usize>(
         &self,

@@ -10,7 +10,7 @@ use cuda_sys::driver::{
     CUfunction, cuFuncGetParamInfo,
 };
 
-use super::args::sealed::Lowered;
+use super::args::{RawArg, by_value};
 use super::submit::Target;
 use super::{Args, Function, LaunchWith, Module, Signature};
 use crate::context::Context;
@@ -196,8 +196,8 @@ impl<P> Kernel<P> {
 
     /// Goes after the real arguments, where CUDA never looks, so that the module is tracked too.
     #[inline]
-    pub(super) fn module_arg(&self) -> Lowered<'_, ()> {
-        Lowered { value: (), access: Some(self.module.access()) }
+    pub(super) fn module_arg(&self) -> RawArg<'_> {
+        RawArg { access: Some(self.module.access()), ..by_value(&()) }
     }
 
     /// Returns the kernel as a [`Function`], which has its attributes, settings and occupancy.

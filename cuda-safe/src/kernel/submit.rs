@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::args::RawArg;
 use super::config::Shape;
 use super::limits::{self, Verdict};
-use super::{Function, LaunchWith};
+use super::{Function, Launch, LaunchWith};
 use crate::context::Context;
 use crate::error::{Code, Error, Result};
 use crate::quirks::note_launch;
@@ -49,7 +49,7 @@ impl LaunchWith<'_> {
     ///
     /// As for [`Kernel::launch`](crate::Kernel::launch). `values`, or else `args`, must start with
     /// one value for each parameter.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     pub(super) unsafe fn submit<const N: usize>(
         &self,
@@ -60,32 +60,25 @@ impl LaunchWith<'_> {
     ) -> Result<()> {
         let (mut own_values, typed) = (args.map(|arg| arg.value), values.is_none());
         let values = values.unwrap_or(&mut own_values).as_mut_ptr();
-        let call = Call { launch: self, stream, kernel, args: &args, typed, values };
+        let (launch, named) = (&self.launch, &self.accesses[..]);
+        let call = Call { launch, named, stream, kernel, args: &[], typed, values };
         note_launch();
-        let is_ordinary =
-            self.launch.is_ordinary() && kernel.globals().0 == Globals::None && stream.is_plain();
         // SAFETY: the caller's promise.
-        let outcome = unsafe {
-            if is_ordinary {
-                stream.submit_borrowed(args.map(|arg| arg.access), &self.accesses, |raw| {
-                    call.declare_views();
-                    let attempt = kernel.handle(stream.context()).and_then(|function| {
-                        call.launch_with(function, &self.launch.fitting_shape(), &mut [], raw)
-                    });
-                    attempt.or_else(|error| call.recover(error, &self.launch.shape()?, raw))
-                })
-            } else {
-                call.submit()
-            }
-        };
+        let outcome = stream.context().scope(
+            #[inline(always)]
+            || unsafe { call.start(kernel, args) },
+        );
         outcome.map_err(|error| error.in_kernel(kernel.name()))
     }
 }
 
 /// One launch, without the types of its kernel and its arguments. Its `unsafe` methods need what
 /// [`LaunchWith::submit`] does, and the context current.
+#[derive(Clone, Copy)]
 struct Call<'a> {
-    launch: &'a LaunchWith<'a>,
+    launch: &'a Launch,
+    /// The memory that the launch names, beside its arguments.
+    named: &'a [Access<'a>],
     stream: &'a Stream,
     kernel: &'a dyn Target,
     args: &'a [RawArg<'a>],
@@ -95,22 +88,47 @@ struct Call<'a> {
 }
 
 impl Call<'_> {
-    /// For an unusual shape, a kernel whose module has variables, and a thread that is capturing. It
-    /// makes the context current itself.
+    /// Launches at once if the shape is ordinary and nothing needs ordering, as is most often so.
+    ///
+    /// `self.args` is still empty, and `kernel` is `self.kernel` with its type. Only the rare branches
+    /// copy the arguments to memory, with `&{ args }`, so the usual one does not pay for that.
+    #[inline(always)]
+    unsafe fn start<const N: usize>(
+        self,
+        kernel: &impl Target,
+        args: [RawArg<'_>; N],
+    ) -> Result<()> {
+        let Self { launch, named, stream, typed, values, .. } = self;
+        let is_ordinary = launch.is_ordinary() && kernel.globals().0 == Globals::None;
+        let queue = match is_ordinary {
+            true => stream.lock_if_ordered(args.map(|arg| arg.access), named),
+            false => None,
+        };
+        let Some(queue) = queue else {
+            // SAFETY: the caller's promise.
+            return unsafe { Call { args: &{ args }, ..self }.submit() };
+        };
+        if let Some(tool) = checker::registered() {
+            (tool.expect_launch)(views(&{ args }, named, typed));
+        }
+        let (shape, raw) = (launch.fitting_shape(), queue.raw());
+        // SAFETY: the caller's promise.
+        let attempt = |function| unsafe { launch_with(function, &shape, &mut [], values, raw) };
+        let Err(error) = kernel.handle(stream.context()).and_then(attempt) else { return Ok(()) };
+        // SAFETY: the caller's promise.
+        unsafe { Call { args: &{ args }, ..self }.recover(error, &launch.fitting_shape(), raw) }
+    }
+
+    /// For memory that needs ordering, an unusual shape, a kernel whose module has variables, and a
+    /// thread that is capturing.
     #[inline(never)]
     #[track_caller]
     unsafe fn submit(&self) -> Result<()> {
-        let shape = self.launch.launch.shape()?;
-        if shape.grid.contains(&0) {
-            return self.stream.note_empty(self.args.iter().map(|arg| arg.access.copied()));
-        }
-        // SAFETY: the caller's promise.
-        self.stream.context().scope(|| unsafe { self.order_and_launch(shape) })
-    }
-
-    #[inline]
-    unsafe fn order_and_launch(&self, mut shape: Shape) -> Result<()> {
         let Self { stream, kernel, args, .. } = *self;
+        let mut shape = self.launch.shape()?;
+        if shape.grid.contains(&0) {
+            return stream.note_empty(args.iter().map(|arg| arg.access));
+        }
         if shape.attributes.dependent {
             stream.queue().note_dependent_launch();
         }
@@ -118,10 +136,10 @@ impl Call<'_> {
         let variables =
             (globals != Globals::None).then(|| Variables::of(stream.context(), key)).transpose()?;
         let mut accesses = SmallVec::<[_; 8]>::new();
-        for access in args.iter().filter_map(|arg| arg.access) {
+        for access in args.iter().filter_map(|arg| arg.access.as_ref()) {
             accesses.push(*access);
         }
-        for access in &self.launch.accesses {
+        for access in self.named {
             accesses.push(*access);
         }
         if let Some(all) = &variables {
@@ -153,9 +171,15 @@ impl Call<'_> {
             }
         }
         // SAFETY: the caller's promise.
-        stream.submit([], &accesses, |raw| unsafe {
+        let mut work = |raw| unsafe {
             self.attempt(&shape, raw).or_else(|error| self.recover(error, &shape, raw))
-        })
+        };
+        // An ordinary launch is here because the quick way has failed already.
+        if shape.has_attributes() || variables.is_some() {
+            stream.submit([], &accesses, work)
+        } else {
+            stream.submit_slowly(&accesses, &mut work)
+        }
     }
 
     fn function(&self) -> Result<Function> {
@@ -168,7 +192,7 @@ impl Call<'_> {
         if !shape.has_attributes() {
             let function = self.kernel.handle(self.stream.context())?;
             // SAFETY: the caller's promise.
-            return unsafe { self.launch_with(function, shape, &mut [], raw) };
+            return unsafe { launch_with(function, shape, &mut [], self.values, raw) };
         }
         let function = self.function()?;
         // A grid that the driver measured against the whole GPU would wait for itself in a partition.
@@ -177,22 +201,7 @@ impl Call<'_> {
         }
         let mut attributes = shape.attributes.for_driver(&function)?;
         // SAFETY: the caller's promise.
-        unsafe { self.launch_with(function.as_raw(), shape, &mut attributes, raw) }
-    }
-
-    /// Even with no attributes, this call measures a little faster than `cuLaunchKernel`.
-    #[inline(always)]
-    unsafe fn launch_with(
-        &self,
-        function: CUfunction,
-        shape: &Shape,
-        attributes: &mut [CUlaunchAttribute],
-        raw: CUstream,
-    ) -> Result<()> {
-        // SAFETY: the handles are live, and the caller vouches for the kernel.
-        shape.with_config(raw, attributes, |config| unsafe {
-            driver!(cuLaunchKernelEx(config, function, self.values, ptr::null_mut()))
-        })
+        unsafe { launch_with(function.as_raw(), shape, &mut attributes, self.values, raw) }
     }
 
     /// Explains a launch that was refused, or tries it again once its kernel is allowed more shared memory.
@@ -230,16 +239,32 @@ impl Call<'_> {
     #[inline]
     fn declare_views(&self) {
         if let Some(tool) = checker::registered() {
-            (tool.expect_launch)(views(self.args, &self.launch.accesses, self.typed));
+            (tool.expect_launch)(views(self.args, self.named, self.typed));
         }
     }
+}
+
+/// Makes the driver's call. Even with no attributes, it measures a little faster than `cuLaunchKernel`.
+#[inline(always)]
+unsafe fn launch_with(
+    function: CUfunction,
+    shape: &Shape,
+    attributes: &mut [CUlaunchAttribute],
+    values: *mut *mut c_void,
+    raw: CUstream,
+) -> Result<()> {
+    // SAFETY: the handles are live, and the caller vouches for the kernel.
+    shape.with_config(raw, attributes, |config| unsafe {
+        driver!(cuLaunchKernelEx(config, function, values, ptr::null_mut()))
+    })
 }
 
 /// Describes a launch's memory to a checker. Unless it is `typed`, `args` are not its arguments.
 #[cold]
 fn views(args: &[RawArg<'_>], named: &[Access<'_>], typed: bool) -> Vec<checker::View> {
-    let args =
-        (0..).zip(args).filter_map(|(index, arg)| Some((typed.then_some(index), arg.access?)));
+    let args = (0..)
+        .zip(args)
+        .filter_map(|(index, arg)| Some((typed.then_some(index), arg.access.as_ref()?)));
     let view = |(argument, access): (_, &Access<'_>)| {
         let end = if access.length == Length::Followed { access.tracker.bytes } else { access.end };
         let bytes = access.address..access.address + (end - access.start) as u64;

@@ -141,33 +141,45 @@ impl Stream {
         more: &[Access<'a>],
         work: impl FnMut(CUstream) -> Result<()>,
     ) -> Result<()> {
-        self.submit_borrowed(accesses.each_ref().map(Option::as_ref), more, work)
+        self.context().scope(|| self.submit_in_context(accesses, more, work))
     }
 
-    /// As [`submit`](Self::submit), for accesses that are not worth copying on the fast path.
-    #[inline(always)]
-    #[track_caller]
-    pub(crate) fn submit_borrowed<'a, const N: usize>(
+    /// As [`submit`](Self::submit), for a caller that has made the context current.
+    #[inline]
+    pub(crate) fn submit_in_context<'a, const N: usize>(
         &self,
-        accesses: [Option<&Access<'a>>; N],
+        accesses: [Option<Access<'a>>; N],
         more: &[Access<'a>],
         mut work: impl FnMut(CUstream) -> Result<()>,
     ) -> Result<()> {
-        self.context().scope(|| {
-            if self.is_plain() {
-                let queue = self.queue().lock();
-                let (segment, ctx) = (queue.segment().id, self.context());
-                let repeats =
-                    |a: &Access<'_>| a.repeats_use_in(segment) && a.is_reachable_from(ctx);
-                if accesses.iter().all(|a| a.is_none_or(repeats))
-                    && (more.is_empty() || more.iter().all(repeats))
-                {
-                    return work(queue.raw());
-                }
+        if let Some(queue) = self.lock_if_ordered(accesses, more) {
+            return work(queue.raw());
+        }
+        let all = accesses.iter().flatten().chain(more);
+        self.submit_slowly(&all.copied().collect::<SmallVec<[_; 8]>>(), &mut work)
+    }
+
+    /// Locks the stream, if it can take the work as it is: every access repeats one that the stream's
+    /// open segment has noted already. The context must be current.
+    #[inline(always)]
+    pub(crate) fn lock_if_ordered<const N: usize>(
+        &self,
+        accesses: [Option<Access<'_>>; N],
+        more: &[Access<'_>],
+    ) -> Option<LockedQueue<'_>> {
+        if !self.is_plain() {
+            return None;
+        }
+        let queue = self.queue().lock();
+        let (segment, ctx) = (queue.segment().id, self.context());
+        for access in accesses {
+            if let Some(a) = access
+                && !(a.repeats_use_in(segment) && a.is_reachable_from(ctx))
+            {
+                return None;
             }
-            let all = accesses.into_iter().flatten().chain(more);
-            self.submit_slowly(&all.copied().collect::<SmallVec<[_; 8]>>(), &mut work)
-        })
+        }
+        more.iter().all(|a| a.repeats_use_in(segment) && a.is_reachable_from(ctx)).then_some(queue)
     }
 
     /// For work that does nothing, since its memory is empty. A graph still depends on that length.
@@ -190,8 +202,9 @@ impl Stream {
             && !self.queue().is_per_thread()
     }
 
+    /// As [`submit`](Self::submit), without trying the quick way first. The context must be current.
     #[inline(never)]
-    fn submit_slowly(
+    pub(crate) fn submit_slowly(
         &self,
         accesses: &[Access<'_>],
         work: &mut dyn FnMut(CUstream) -> Result<()>,
