@@ -10,8 +10,9 @@ use std::cell::Cell;
 use std::hint;
 use std::time::{Duration, Instant};
 
-/// The kernel is on its way meanwhile, so this delays the result only if the kernel is very short.
-const PAUSE: Duration = Duration::from_nanos(200);
+/// The least time from the start of a download to its copy. The kernel is on its way meanwhile, so
+/// this delays the result only if the kernel is very short.
+const GAP: Duration = Duration::from_nanos(400);
 
 thread_local! {
     /// Whether this thread has launched a kernel since its last small download.
@@ -23,14 +24,20 @@ pub(crate) fn note_launch() {
     HAS_LAUNCHED.set(true);
 }
 
-/// Spins briefly if this is the thread's first small download since a launch, and says whether it is.
-pub(crate) fn pause_before_download() -> bool {
-    let follows_launch = HAS_LAUNCHED.take();
-    if follows_launch {
-        let began = Instant::now();
-        while began.elapsed() < PAUSE {
+/// A thread's first small download since a launch, with the time that it began.
+#[derive(Clone, Copy)]
+pub(crate) struct EarlyDownload(Instant);
+
+impl EarlyDownload {
+    /// Returns `None` unless this thread has launched a kernel since it last asked.
+    pub(crate) fn begin() -> Option<Self> {
+        HAS_LAUNCHED.take().then(|| Self(Instant::now()))
+    }
+
+    /// Spins until the copy may be queued. On most hosts, getting ready for it has taken that long.
+    pub(crate) fn wait(self) {
+        while self.0.elapsed() < GAP {
             hint::spin_loop();
         }
     }
-    follows_launch
 }

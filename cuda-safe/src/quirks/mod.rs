@@ -13,6 +13,6 @@ mod late_callback;
 pub(crate) use self::array_rows::widest_row_from_array;
 pub(crate) use self::callback_limit::MOST_CALLBACKS_IN_DRIVER;
 pub(crate) use self::captured_events::CapturedEvents;
-pub(crate) use self::early_download::{note_launch, pause_before_download};
+pub(crate) use self::early_download::{EarlyDownload, note_launch};
 pub(crate) use self::graph_launch::GraphLaunchLock;
 pub(crate) use self::late_callback::wake_driver_thread;

@@ -218,11 +218,10 @@ fn a_small_download_watches_memory_unless_a_checker_watches_or_the_context_sleep
                 .unwrap();
             for len in [1, 4, 4, 5, 64 << 10, 3, (64 << 10) + 1] {
                 let calls = calls_of_download(machine, s, len);
-                assert_eq!(
-                    calls.contains(&"cuStreamBatchMemOp"),
-                    watches && len <= 64 << 10,
-                    "{len}"
-                );
+                // The watch starts when the wait for the kernel's event has ended.
+                let has_watched = calls.contains(&"cuEventSynchronize");
+                assert_eq!(has_watched, watches && len <= 64 << 10, "{len}");
+                assert!(has_watched || calls.contains(&"cuStreamSynchronize"), "{len}");
             }
         });
     }

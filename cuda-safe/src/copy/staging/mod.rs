@@ -33,7 +33,7 @@ pub(crate) use self::transfer::{Direction, Runs, Transfer};
 pub(crate) use self::{direct::sync_or_abort, readback::Readback};
 use crate::error::Result;
 use crate::stream::as_transfer;
-use crate::track::Capture;
+use crate::track::{Capture, FLAG_HOOK};
 
 /// How much the driver is given at a time, while other copies hold all the blocks.
 const MEANWHILE: usize = 32 << 20;
@@ -46,7 +46,9 @@ impl Transfer<'_> {
     pub(crate) fn run(self) -> Result<()> {
         let (stream, down) = (self.stream, self.direction == Direction::Down);
         stream.context().scope(|| as_transfer(|| self.choose_way()))?;
-        if down { stream.check_results(stream.blocker()) } else { Ok(()) }
+        // Only flags make blockers, so a program without them is spared the stream's lock.
+        let blocker = || FLAG_HOOK.get().and_then(|_| stream.blocker());
+        if down { stream.check_results(blocker()) } else { Ok(()) }
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use super::BlockPool;
 use super::block::{Block, Size};
 use crate::error::{Result, report};
 use crate::memory::Region;
-use crate::quirks::pause_before_download;
+use crate::quirks::EarlyDownload;
 use crate::raw::driver;
 use crate::stream::Stream;
 
@@ -32,6 +32,7 @@ impl ReadbackBatch {
         if len > room {
             return Ok(None);
         }
+        let early = EarlyDownload::begin();
         if !self.0.last().is_some_and(|(_, on, used)| on == stream && used + len <= room) {
             let Some(block) = ctx.scope(|| ctx.slot::<BlockPool>().take_idle(Size::Small))? else {
                 return Ok(None);
@@ -44,7 +45,7 @@ impl ReadbackBatch {
         let (to, from) = (block.start().wrapping_add(*used).cast(), src.address());
         *used += len.next_multiple_of(ALIGNMENT);
         block.mark_queued(stream);
-        pause_before_download();
+        early.into_iter().for_each(EarlyDownload::wait);
         // SAFETY: the device's end is tracked, and those bytes of the block are this copy's alone.
         let queue = |raw| unsafe { driver!(cuMemcpyDtoHAsync(to, from, len, raw)) };
         stream.submit([src.access(false)], &[], queue).map(|()| Some(readback))

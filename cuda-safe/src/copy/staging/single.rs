@@ -11,9 +11,8 @@ use cuda_sys::driver::*;
 use super::block::{Block, Size};
 use super::store::Store;
 use super::{BlockPool, Transfer};
-use crate::context::Context;
 use crate::error::Result;
-use crate::quirks::pause_before_download;
+use crate::quirks::EarlyDownload;
 use crate::raw::driver;
 
 /// Up to this size, a copy is over before another thread could wake and help.
@@ -30,17 +29,20 @@ const PATIENCE: Duration = Duration::from_micros(50);
 
 /// Makes a copy of up to [`LARGEST`] bytes, unless there is no idle block to be had.
 pub(super) fn download(transfer: &Transfer<'_>) -> Result<bool> {
+    let early = EarlyDownload::begin();
     let (stream, all) = (transfer.stream, 0..transfer.device.bytes);
     let size = if all.end <= Size::Small.bytes() { Size::Small } else { Size::Large };
     assert!(all.end <= size.bytes());
     let pool = stream.context().slot::<BlockPool>();
     let Some(mut block) = pool.take_idle(size)? else { return Ok(false) };
-    let is_small_result = pause_before_download() && all.end <= LARGEST_SIGNALLED;
+    // The simulator and compute-sanitizer would not know that a host which watches memory has waited.
+    let may_watch = all.end <= LARGEST_SIGNALLED && !stream.context().is_checked();
     // SAFETY: the block is ours, idle and large enough, and is read only after a successful wait.
     let copied = unsafe {
-        let waited = if is_small_result && may_watch(stream.context()) {
-            copy_and_watch(transfer, &block)
+        let waited = if may_watch && let Some(early) = early {
+            copy_and_watch(transfer, &block, early)
         } else {
+            early.into_iter().for_each(EarlyDownload::wait);
             transfer.queue(all.clone(), block.start()).and_then(|()| stream.wait_for_gpu())
         };
         waited.map(|()| transfer.host_half().stage(all, block.start(), Store::Cached))
@@ -51,17 +53,13 @@ pub(super) fn download(transfer: &Transfer<'_>) -> Result<bool> {
     copied.and(pool.put(block)).map(|()| true)
 }
 
-/// Whether [`copy_and_watch`] may take the place of `cuStreamSynchronize`. The context must be current.
-///
-/// It may not under the simulator or compute-sanitizer, which would not know that the host has waited.
-/// Nor may it in a context that is set to sleep or to yield while it waits, because it spins.
-fn may_watch(ctx: &Context) -> bool {
+/// Whether the current context may spin while it waits, and is not set to sleep or to yield.
+fn may_spin() -> bool {
     let (mut flags, not_spinning): (_, c_uint) =
         (0, (CU_CTX_SCHED_BLOCKING_SYNC.0 | CU_CTX_SCHED_YIELD.0) as _);
     // SAFETY: the output is valid.
-    !ctx.is_checked()
-        && unsafe { cuCtxGetFlags(&mut flags) } == CUDA_SUCCESS
-        && flags & not_spinning == 0
+    let asked = unsafe { cuCtxGetFlags(&mut flags) };
+    asked == CUDA_SUCCESS && flags & not_spinning == 0
 }
 
 /// Copies into `block`, and returns once the GPU has finished with that.
@@ -73,7 +71,11 @@ fn may_watch(ctx: &Context) -> bool {
 /// # Safety
 ///
 /// The block must be idle, and have room for the bytes and an aligned word after them.
-unsafe fn copy_and_watch(transfer: &Transfer<'_>, block: &Block) -> Result<()> {
+unsafe fn copy_and_watch(
+    transfer: &Transfer<'_>,
+    block: &Block,
+    early: EarlyDownload,
+) -> Result<()> {
     let Transfer { stream, device, .. } = *transfer;
     // SAFETY: the caller's promise.
     let word =
@@ -86,18 +88,23 @@ unsafe fn copy_and_watch(transfer: &Transfer<'_>, block: &Block) -> Result<()> {
     let mut signalled = false;
     // SAFETY: the device's end is tracked, and the block, with its event, is ours.
     unsafe {
-        stream.submit([device.access(false)], &[], |raw| {
+        stream.submit_in_context([device.access(false)], &[], |raw| {
             driver!(cuEventRecord(block.event(), raw))?;
+            early.wait();
             driver!(cuMemcpyDtoHAsync(block.start().cast(), device.address(), device.bytes, raw))?;
             // The write follows the copy's own writes. A driver that lacks it gets an ordinary wait.
             signalled = cuStreamBatchMemOp(raw, 1, &mut signal, 0) == CUDA_SUCCESS;
             Ok(())
         })?;
-        driver!(cuEventSynchronize(block.event()))?;
     }
+    if !(signalled && may_spin()) {
+        return stream.wait_for_gpu();
+    }
+    // SAFETY: the event is the block's.
+    unsafe { driver!(cuEventSynchronize(block.event()))? };
     let mut began = None;
     while word.load(Ordering::Acquire) != next {
-        if !signalled || began.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+        if began.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
             return stream.wait_for_gpu();
         }
         hint::spin_loop();

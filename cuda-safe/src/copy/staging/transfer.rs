@@ -96,7 +96,7 @@ impl<'a> Transfer<'a> {
         self.stream.copy_tracked(device, self.device)
     }
 
-    /// The device's half: queues moving `range` from or to `host`.
+    /// The device's half: queues moving `range` from or to `host`. The context must be current.
     ///
     /// # Safety
     ///
@@ -115,7 +115,7 @@ impl<'a> Transfer<'a> {
             self.device.access(false)
         };
         // SAFETY: the device's end is tracked, and the caller vouches for the host's.
-        self.stream.submit([access], &[], |raw| unsafe {
+        self.stream.submit_in_context([access], &[], |raw| unsafe {
             match self.direction {
                 Direction::Up => driver!(cuMemcpyHtoDAsync(device, host.cast(), len, raw)),
                 Direction::Down => driver!(cuMemcpyDtoHAsync(host.cast(), device, len, raw)),
