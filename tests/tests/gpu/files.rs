@@ -92,6 +92,25 @@ fn a_file_that_shrinks_leaves_no_stale_bytes_on_the_device() -> Result<()> {
     Ok(())
 }
 
+/// Each 128 MiB of the first long reads of a process takes the other way into the blocks.
+#[test]
+fn a_long_read_is_right_whichever_way_it_fills_the_blocks() -> Result<()> {
+    let (s, (mut file, period)) = (staged_by(StagingOptions::new())?, random_file(MIB + 13));
+    (1..290).for_each(|_| file.write_all(&period).unwrap());
+    let mut x = s.zeros::<u8>(289 * period.len())?;
+    let (first, second) = x.split_at_mut(150 * period.len())?;
+    let at = period.len() as u64;
+    s.read_file_batch(&file, [(at, first), (0, second)], |_| {})?;
+    assert!(s.download(&x)?.chunks(period.len()).all(|found| found == period));
+
+    s.fill(&mut x, 0)?;
+    let shrink = |_| file.set_len(50 * at + 5).unwrap();
+    let outcome = s.read_file_batch(&file, [(0, x.view_mut())], shrink);
+    assert_eq!(cause(outcome, "the file ends there"), io::ErrorKind::UnexpectedEof);
+    assert!(s.download(&x.slice(50 * period.len() + 5..)?)? == vec![0; 239 * period.len() - 5]);
+    Ok(())
+}
+
 #[test]
 fn short_unreadable_and_full_files_say_what_is_wrong() -> Result<()> {
     let (gpu, (file, _)) = (gpu(), random_file(10));

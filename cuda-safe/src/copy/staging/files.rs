@@ -1,16 +1,19 @@
-//! A file as the host's end of a staged copy. Threads read straight into the pinned blocks, or write
-//! from them, so the bytes are copied once on the host.
+//! A file as the host's end of a staged copy. Threads read into the pinned blocks, or write from them.
 #![allow(unsafe_code)]
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::slice;
 use std::sync::OnceLock;
+use std::time::Instant;
 
+use super::autotune::{FILE_READS, RunningTrials};
 use super::direct::sync_or_abort;
-use super::plan::Plan;
+use super::plan::{FILE_PIECE, Plan};
+use super::store::{self, Store};
 use super::transfer::{Direction, Host, Transfer};
 use super::{MEANWHILE, pipeline};
 use crate::error::{Error, Result};
@@ -21,6 +24,14 @@ use crate::stream::{Stream, as_transfer};
 /// The size of the ordinary memory that stands in while there is no pinned block to be had.
 const FALLBACK_BYTES: usize = 4 << 20;
 
+/// A file that was opened for direct I/O can be read only into memory that starts on a page.
+const PAGE: usize = 4096;
+
+thread_local! {
+    /// Where this thread reads a piece that is to reach its block by streaming stores.
+    static PIECE: RefCell<Vec<u8>> = RefCell::new(vec![0; PAGE + FILE_PIECE]);
+}
+
 /// Parts of one file and their regions of device memory, laid end to end as one copy.
 pub(crate) struct FileTransfer<'a> {
     stream: &'a Stream,
@@ -29,6 +40,8 @@ pub(crate) struct FileTransfer<'a> {
     parts: Vec<Part<'a>>,
     /// The first failure of any thread, and its offset in the file.
     failure: OnceLock<(u64, io::Error)>,
+    /// How a read fills the blocks. A write has none.
+    trials: Option<RunningTrials<'static>>,
     /// Only the calling thread uses it.
     progress: &'a dyn Fn(usize),
 }
@@ -40,7 +53,8 @@ struct Part<'a> {
     region: Region<'a>,
 }
 
-// SAFETY: other threads only read the sizes of the regions, and use the file and the failure.
+// SAFETY: other threads only read the sizes of the regions and the trials' atomic, and use the file and
+// the failure.
 unsafe impl Sync for FileTransfer<'_> {}
 
 impl<'a> FileTransfer<'a> {
@@ -60,7 +74,9 @@ impl<'a> FileTransfer<'a> {
             len += region.bytes;
         }
         let Some(device) = parts.first().map(|part| part.region) else { return Ok(()) };
-        let this = Self { stream, direction, file, parts, failure: OnceLock::new(), progress };
+        let trials = (direction == Direction::Up).then(|| RunningTrials::new(&FILE_READS, len));
+        let this =
+            Self { stream, direction, file, parts, failure: OnceLock::new(), trials, progress };
         let transfer =
             Transfer { stream, direction, device, host: Host::File(&this), untouched: None };
         let options = stream.context().staging();
@@ -144,6 +160,7 @@ impl<'a> FileTransfer<'a> {
                 driver!(cuMemcpyAsync(to, from, region.bytes, raw))
             })?;
         }
+        self.trials.iter().for_each(|trials| trials.advance(range.end, Instant::now()));
         (self.progress)(range.end);
         Ok(())
     }
@@ -159,10 +176,33 @@ impl<'a> FileTransfer<'a> {
         {
             // SAFETY: the caller's promise. A block is pages from the system, so it is initialised.
             let bytes = unsafe { slice::from_raw_parts_mut(staged.add(distance), region.bytes) };
-            if let Err(failure) = self.move_all(bytes, offset) {
+            let moved = match self.trials.as_ref().map(RunningTrials::store) {
+                Some(Store::Streaming) => self.read_past_cache(bytes, offset),
+                _ => self.move_all(bytes, offset),
+            };
+            if let Err(failure) = moved {
                 _ = self.failure.set(failure);
             }
         }
+    }
+
+    /// The system's own copy stores through the cache. Where that is slow for pinned blocks, it pays to
+    /// read into memory that stays in this core's cache, and to stream the bytes on from there.
+    fn read_past_cache(&self, bytes: &mut [u8], offset: u64) -> Result<(), (u64, io::Error)> {
+        let read = PIECE.try_with(|buffer| {
+            let mut buffer = buffer.borrow_mut();
+            let start = buffer.as_ptr().addr().wrapping_neg() % PAGE;
+            for (to, offset) in bytes.chunks_mut(FILE_PIECE).zip((offset..).step_by(FILE_PIECE)) {
+                let from = &mut buffer[start..][..to.len()];
+                self.move_all(from, offset)?;
+                // SAFETY: they are separate slices of one length, and the fence follows.
+                unsafe { store::copy(from.as_ptr(), to.as_mut_ptr(), to.len(), Store::Streaming) };
+                store::fence(Store::Streaming);
+            }
+            Ok(())
+        });
+        // A thread that is ending has no buffer any more.
+        read.unwrap_or_else(|_| self.move_all(bytes, offset))
     }
 
     fn move_all(&self, bytes: &mut [u8], offset: u64) -> Result<(), (u64, io::Error)> {

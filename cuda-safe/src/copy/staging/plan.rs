@@ -10,6 +10,9 @@ use super::{Direction, StagingOptions, Transfer, autotune, single, workers};
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
 
+/// The most that a thread moves to or from a file at a time. It fits in a core's own cache.
+pub(super) const FILE_PIECE: usize = 256 * KIB;
+
 #[derive(Debug)]
 pub(super) struct Plan {
     range: Range<usize>,
@@ -53,7 +56,7 @@ impl Plan {
             None if threads > 12 && (!up || len < 128 * MIB) => 64 * KIB,
             None => 128 * KIB,
         };
-        let trial = up && threads >= 12 && len >= 128 * MIB;
+        let trial = up && threads >= 12 && len >= autotune::TRIAL_BYTES;
         let store = match of.direction {
             Direction::Up if trial => autotune::UPLOADS.choose(),
             Direction::Up => Store::Streaming,
@@ -101,8 +104,8 @@ impl Plan {
     ) -> Self {
         let (len, plain) = (range.len(), Self::new(of, range, options));
         let share = (len / (4 * plain.all_threads)).next_power_of_two();
-        let piece = share.clamp(128 * KIB, MIB).min(plain.size.bytes());
-        let (pieces, held) = (len.div_ceil(piece), 64 * MIB);
+        let piece = share.clamp(128 * KIB, FILE_PIECE).min(plain.size.bytes());
+        let (pieces, held) = (len.div_ceil(piece), 32 * MIB);
         let (threads, blocks) = (plain.all_threads.min(pieces), held / Size::Large.bytes());
         Self { piece, pieces, threads, blocks, lead: held / piece, trial: false, ..plain }
     }
@@ -147,6 +150,8 @@ impl Plan {
         let count = match direction {
             // A lone thread pays for each transfer itself.
             Direction::Up if self.threads == 1 => left * 3 / 4,
+            // Two threads are slower than the link, so the last transfer is all that the caller waits for.
+            Direction::Up if self.threads == 2 => first.min(left) / 2,
             Direction::Up => (first * 3 / 4).min(left),
             Direction::Down => (2 * first + 4).min(left / 2).min(self.lead / 2),
         };
