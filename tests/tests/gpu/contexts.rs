@@ -131,6 +131,9 @@ fn device_memory_crosses_contexts_only_by_a_copy() {
     other.copy(&there, &mut here).unwrap();
     assert_refused(other.fill(&mut here, 0), "another context");
     assert_refused(other.download(&here), "another context");
+    // It is refused too when the stream has had the buffer for so long that nothing needs ordering.
+    (0..100).try_for_each(|_| other.copy(&there, &mut here)).unwrap();
+    assert_refused(other.fill(&mut here, 0), "another context");
     let delay = module.kernel::<(u32,)>("delay").unwrap();
     assert_refused(unsafe { delay.launch(&other, crate::one(), (0,)) }, "another context");
 }

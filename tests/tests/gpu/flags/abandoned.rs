@@ -35,6 +35,7 @@ fn every_wait_for_the_consumer_fails() {
             gpu.b.record(&event)?;
             gpu.b.add_callback(move |outcome| said.send(outcome).unwrap())?;
             assert_abandoned(gpu.b.download(&seen));
+            assert_abandoned(gpu.b.download(&gpu.a.zeros::<i32>(2)?));
             assert_abandoned(gpu.b.synchronize());
             assert_abandoned(gpu.b.is_done());
             assert_abandoned(event.synchronize());
