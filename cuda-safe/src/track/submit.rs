@@ -172,14 +172,14 @@ impl Stream {
         }
         let queue = self.queue().lock();
         let (segment, ctx) = (queue.segment().id, self.context());
+        let repeats = |a: &Access<'_>| a.repeats_use_in(segment) && a.is_reachable_from(ctx);
+        // A loop over the values lets the compiler keep them in registers.
         for access in accesses {
-            if let Some(a) = access
-                && !(a.repeats_use_in(segment) && a.is_reachable_from(ctx))
-            {
+            if access.is_some_and(|access| !repeats(&access)) {
                 return None;
             }
         }
-        more.iter().all(|a| a.repeats_use_in(segment) && a.is_reachable_from(ctx)).then_some(queue)
+        more.iter().all(repeats).then_some(queue)
     }
 
     /// For work that does nothing, since its memory is empty. A graph still depends on that length.

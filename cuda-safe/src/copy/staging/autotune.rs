@@ -56,8 +56,8 @@ impl Autotune {
     }
 }
 
-/// One long copy, of which every [`TRIAL_BYTES`] are a trial. A program may load only one checkpoint,
-/// and so cannot wait for the next copy to use the faster kind.
+/// Chooses the kind of store anew, and times it, for every [`TRIAL_BYTES`] of one long copy. A program
+/// often loads just one checkpoint, so the faster kind must be found during that copy.
 pub(super) struct RunningTrials<'a> {
     results: &'a Autotune,
     is_streaming: AtomicBool,
@@ -80,7 +80,7 @@ impl<'a> RunningTrials<'a> {
         if self.is_streaming.load(Relaxed) { Store::Streaming } else { Store::Cached }
     }
 
-    /// Notes that the copy has reached `place`.
+    /// Notes that the copy has reached `place`. Only the thread that began the copy may call it.
     pub(super) fn advance(&self, place: usize, now: Instant) {
         let (start, began) = self.began.get();
         if place - start >= TRIAL_BYTES {

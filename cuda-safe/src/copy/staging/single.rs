@@ -54,6 +54,7 @@ pub(super) fn download(transfer: &Transfer<'_>) -> Result<bool> {
 }
 
 /// Whether the current context may spin while it waits, and is not set to sleep or to yield.
+/// That setting does not cover a wait for an event, so such a context must wait for its stream.
 fn may_spin() -> bool {
     let (mut flags, not_spinning): (_, c_uint) =
         (0, (CU_CTX_SCHED_BLOCKING_SYNC.0 | CU_CTX_SCHED_YIELD.0) as _);
