@@ -221,6 +221,7 @@ fn a_small_download_watches_memory_unless_a_checker_watches_or_the_context_sleep
                 // The watch starts when the wait for the kernel's event has ended.
                 let has_watched = calls.contains(&"cuEventSynchronize");
                 assert_eq!(has_watched, watches && len <= 64 << 10, "{len}");
+                assert_eq!(calls.contains(&"cuStreamBatchMemOp"), has_watched, "{len}");
                 assert!(has_watched || calls.contains(&"cuStreamSynchronize"), "{len}");
             }
         });

@@ -39,7 +39,7 @@ pub(super) fn download(transfer: &Transfer<'_>) -> Result<bool> {
     let may_watch = all.end <= LARGEST_SIGNALLED && !stream.context().is_checked();
     // SAFETY: the block is ours, idle and large enough, and is read only after a successful wait.
     let copied = unsafe {
-        let waited = if may_watch && let Some(early) = early {
+        let waited = if let Some(early) = early.filter(|_| may_watch && may_spin()) {
             copy_and_watch(transfer, &block, early)
         } else {
             early.into_iter().for_each(EarlyDownload::wait);
@@ -98,7 +98,7 @@ unsafe fn copy_and_watch(
             Ok(())
         })?;
     }
-    if !(signalled && may_spin()) {
+    if !signalled {
         return stream.wait_for_gpu();
     }
     // SAFETY: the event is the block's.
