@@ -83,6 +83,9 @@ fn threads_start_on_demand_keep_within_the_bound_and_the_cores_and_end_when_idle
             wait_until(&format!("{count} threads copy"), || threads_named("cuda-copy") == count);
         };
         round_trip(&gpu.a, 256 << 10);
+        // Several threads would only queue for the file's lock.
+        let (large, file) = (gpu.a.zeros::<u8>(20 << 20).unwrap(), tempfile::tempfile().unwrap());
+        gpu.a.write_file(&large, &file, 0).unwrap();
         assert_eq!(threads_named("cuda-copy"), 0);
         let cores = thread::available_parallelism().unwrap().get();
         for threads in [1, 2, 7] {

@@ -96,7 +96,8 @@ impl Plan {
     }
 
     /// For a file. Each piece is a system call, which is slower than a copy and may wait for a disk,
-    /// so pieces are larger and all the threads are of use.
+    /// so pieces are larger and a read has use for all the threads. A write has only the caller: the
+    /// system lets one thread at a time write to a file, and the others would spin on its lock.
     pub(super) fn for_file(
         of: &Transfer<'_>,
         range: Range<usize>,
@@ -106,7 +107,8 @@ impl Plan {
         let share = (len / (4 * plain.all_threads)).next_power_of_two();
         let piece = share.clamp(128 * KIB, FILE_PIECE).min(plain.size.bytes());
         let (pieces, held) = (len.div_ceil(piece), 32 * MIB);
-        let (threads, blocks) = (plain.all_threads.min(pieces), held / Size::Large.bytes());
+        let threads = if of.direction == Direction::Up { plain.all_threads.min(pieces) } else { 1 };
+        let blocks = held / Size::Large.bytes();
         Self { piece, pieces, threads, blocks, lead: held / piece, trial: false, ..plain }
     }
 
