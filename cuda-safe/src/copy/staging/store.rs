@@ -91,17 +91,23 @@ unsafe fn stream(from: *const u8, to: *mut u8, len: usize, drain: bool) {
         ptr::copy_nonoverlapping(from.add(tail), to.add(tail), len - tail);
         std::arch::asm!(
             "2:",
-            // The processor's own prefetcher stops at the end of each page.
+            // The processor's own prefetcher stops at the end of each page, so we start it on the next
+            // with that page's first four lines. Prefetching every line is slower than prefetching none.
+            "test esi, 0xf00",
+            "jnz 3f",
+            "cmp rdx, 4096",
+            "jbe 3f",
             "prefetcht1 [rsi + 4096]",
+            "3:",
             "vmovdqu ymm0, [rsi]",
             "vmovdqu ymm1, [rsi + 32]",
             "vmovntdq [rdi], ymm0",
             "vmovntdq [rdi + 32], ymm1",
             "test ecx, ecx",
-            "jz 3f",
+            "jz 4f",
             // Only a hint, which never faults, and which older processors take for a no-op.
             "cldemote [rsi - 256]",
-            "3:",
+            "4:",
             "add rsi, 64",
             "add rdi, 64",
             "sub rdx, 64",
@@ -119,9 +125,10 @@ unsafe fn stream(from: *const u8, to: *mut u8, len: usize, drain: bool) {
 
 #[test]
 fn streaming_copies_exactly_the_bytes_asked_for_at_any_alignment() {
-    let src: Vec<u8> = (1..=255).cycle().take(1300).collect();
-    for (start, len) in (0..70).flat_map(|start| (1000..1200).map(move |len| (start, len))) {
-        let (mut dst, mut expected) = ([0; 1300], [0; 1300]);
+    let src: Vec<u8> = (1..=255).cycle().take(9100).collect();
+    let lengths = || (1000..1200).chain(9000..9002);
+    for (start, len) in (0..70).flat_map(|start| lengths().map(move |len| (start, len))) {
+        let (mut dst, mut expected) = ([0; 9100], [0; 9100]);
         let store = if len % 2 == 0 { Store::Streaming } else { Store::Draining };
         // SAFETY: both ends are in bounds, and the fence follows.
         unsafe { copy(src[3..].as_ptr(), dst[start..].as_mut_ptr(), len, store) };
