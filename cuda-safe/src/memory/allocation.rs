@@ -198,9 +198,10 @@ impl Allocation {
         Ok(Self::new(ctx, address, bytes, kind, ownership))
     }
 
-    /// Treats what is queued on `stream` as a write to all of it.
+    /// Treats what is queued on `stream` as a write to all of it. It must not have been used yet.
+    #[inline]
     pub(crate) fn after(mut self, stream: &Stream) -> Self {
-        self.tracker = Tracker::written_by(&stream.queue().lock(), self.bytes);
+        self.tracker.start_after(&stream.queue().lock());
         self
     }
 

@@ -97,7 +97,9 @@ fn unshared(allocation: &mut Arc<Allocation>) -> Option<&mut Allocation> {
 /// Puts an allocation in the cache of the stream that made it, or else drops it.
 #[inline]
 fn offer(mut allocation: Arc<Allocation>) -> Result<()> {
-    let Some(alone) = unshared(&mut allocation) else { return Ok(()) };
+    let Some(alone) = unshared(&mut allocation).filter(|alone| alone.bytes <= LARGEST) else {
+        return Ok(());
+    };
     if check_may_call().is_err() || !matches!(alone.kind, Kind::Pooled { pool: None, .. }) {
         return Ok(());
     }
@@ -121,6 +123,9 @@ fn offer(mut allocation: Arc<Allocation>) -> Result<()> {
 #[track_caller]
 pub(super) fn take(stream: &Stream, bytes: usize) -> Result<Option<Arc<Allocation>>> {
     check_may_call()?;
+    if bytes > LARGEST {
+        return Ok(None);
+    }
     let Some(cache) = stream.slot::<Own>().0.get() else { return Ok(None) };
     let mut buffers = lock(&cache.buffers);
     let fits = |cached: &Arc<Allocation>| {
@@ -146,7 +151,7 @@ impl Caches {
 
     #[inline]
     fn suits(&self, allocation: &Allocation) -> bool {
-        allocation.bytes <= LARGEST && allocation.padding == 0 && self.enabled.load(Relaxed)
+        allocation.padding == 0 && self.enabled.load(Relaxed)
     }
 
     /// Two wrappers of one context have a pool each, and a stream can be used with both. A stream has a

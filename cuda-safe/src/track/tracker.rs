@@ -154,21 +154,20 @@ impl Tracker {
         tracker
     }
 
-    /// For memory whose allocation, or other earlier work, is in the open segment of `queue`.
-    pub(crate) fn written_by(queue: &LockedQueue<'_>, bytes: usize) -> Self {
-        let (mut tracker, segment) = (Self::new(bytes), queue.segment());
-        let state = tracker.state.get_mut();
+    /// Gives a new tracker its first use: the memory's allocation, or other earlier work, which is in
+    /// the open segment of `queue`.
+    pub(crate) fn start_after(&mut self, queue: &LockedQueue<'_>) {
+        let (state, segment, bytes) = (self.state.get_mut(), queue.segment(), self.bytes);
         state.last_queue = queue.queue.id;
         if queue.blocker.is_some() {
             state.deferred.get_or_insert_default().add(segment, 0..bytes, true, true);
         } else {
             state.uses.add(segment, 0..bytes, true);
-            *tracker.fast_owner.get_mut() = segment.id << 1 | 1;
+            *self.fast_owner.get_mut() = segment.id << 1 | 1;
         }
-        tracker
     }
 
-    /// Starts again as [`written_by`](Self::written_by) would, for memory that has been allocated anew.
+    /// Starts again as [`start_after`](Self::start_after) would, for memory that has been allocated anew.
     #[inline]
     pub(crate) fn renew(&mut self, queue: &LockedQueue<'_>) {
         if queue.blocker.is_some() || !self.is_followed_by(queue) {
@@ -182,7 +181,8 @@ impl Tracker {
 
     #[inline(never)]
     fn rebuild(&mut self, queue: &LockedQueue<'_>) {
-        *self = Self { owner: self.owner.take(), ..Self::written_by(queue, self.bytes) };
+        *self = Self { owner: self.owner.take(), ..Self::new(self.bytes) };
+        self.start_after(queue);
     }
 
     /// Whether all of its uses are on `queue`, and none is behind a flag.
