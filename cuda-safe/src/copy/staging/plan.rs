@@ -67,12 +67,7 @@ impl Plan {
             Direction::Down => Store::Streaming,
         };
         let skew = untouched.map_or(0, |address| (address + range.start) % HUGE / 4096 * 4096);
-        let held = match untouched {
-            Some(_) => 48 * MIB,
-            // So few blocks are more likely to stay in the caches of the threads that fill them.
-            None if store == Store::Cached => 16 * MIB,
-            None => 32 * MIB,
-        };
+        let held = if untouched.is_some() { 48 * MIB } else { 32 * MIB };
         // What the GPU has only just written is still in the shared cache.
         let lead = match untouched {
             Some(_) => held,
@@ -177,7 +172,7 @@ mod tests {
             piece,
             pieces: len.div_ceil(piece),
             size: Size::Large,
-            blocks: 4,
+            blocks: 8,
             capacity: 24,
             threads,
             all_threads: 16,
@@ -190,7 +185,7 @@ mod tests {
     #[test]
     fn only_the_last_blocks_of_a_cached_upload_bypass_the_cache() {
         let upload = upload(128 * MIB, MIB, 14);
-        let stores = [0, 111, 112, 127].map(|piece| upload.store_for(piece));
+        let stores = [0, 95, 96, 127].map(|piece| upload.store_for(piece));
         assert_eq!(stores, [Store::Cached, Store::Cached, Store::Streaming, Store::Streaming]);
         assert_eq!(Plan { trial: false, ..upload }.store_for(127), Store::Cached);
     }
