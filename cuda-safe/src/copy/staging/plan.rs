@@ -91,7 +91,7 @@ impl Plan {
     }
 
     /// For a file. Each piece is a system call, which is slower than a copy and may wait for a disk,
-    /// so pieces are larger and a read has use for all the threads. A write has only the caller: the
+    /// so pieces are larger and a read uses all the threads. A write uses only the calling thread: the
     /// system lets one thread at a time write to a file, and the others would spin on its lock.
     pub(super) fn for_file(
         of: &Transfer<'_>,
