@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::plan::Plan;
-use super::store::{Store, Undrained};
+use super::store::Undrained;
 use super::transfer::HostHalf;
 use super::workers::{self, Helpers};
 
@@ -40,23 +40,24 @@ impl Board<'_> {
         &self.slots[piece % self.slots.len()]
     }
 
-    /// Moves the next piece, if one is allowed. Returns the start and the length of its staged bytes.
-    fn move_one(&self) -> Option<(*mut u8, usize)> {
+    /// Moves the next piece, if one is allowed. Returns its number, and the start and the length of its
+    /// staged bytes.
+    fn move_one(&self) -> Option<(usize, *mut u8, usize)> {
         let claim = |next: usize| (next < self.allowed.load(Acquire)).then_some(next + 1);
         let piece = self.claimed.fetch_update(Relaxed, Relaxed, claim).ok()?;
         let (slot, bytes) = (self.slot(piece), self.plan.bytes(piece..piece + 1));
         let (staged, len) = (slot.staged.load(Relaxed), bytes.len());
         // SAFETY: only this thread has claimed the piece, and `allow` was promised its memory.
-        unsafe { self.half.stage(bytes, staged, self.plan.store_for(piece)) };
+        unsafe { self.half.stage(bytes, staged, self.plan.store) };
         slot.finished.store(piece + 1, Release);
-        Some((staged, len))
+        Some((piece, staged, len))
     }
 
     fn help(&self) -> Undrained {
         let (mut idle_since, mut undrained) = (None, Undrained::default());
         while !self.closed.load(Relaxed) && self.claimed.load(Relaxed) < self.plan.pieces {
-            if let Some((staged, len)) = self.move_one() {
-                if self.plan.store == Store::DrainingLater {
+            if let Some((piece, staged, len)) = self.move_one() {
+                if self.plan.drains_later(piece) {
                     undrained.add(staged, len);
                 }
                 idle_since = None;

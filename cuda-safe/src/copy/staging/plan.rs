@@ -13,6 +13,9 @@ const MIB: usize = 1 << 20;
 /// The most that a thread moves to or from a file at a time. It fits in a core's own cache.
 pub(super) const FILE_PIECE: usize = 256 * KIB;
 
+/// About how much of a large upload is still in its threads' own caches when they finish.
+const CACHED_END: usize = 16 * MIB;
+
 #[derive(Debug)]
 pub(super) struct Plan {
     range: Range<usize>,
@@ -107,13 +110,14 @@ impl Plan {
         Self { piece, pieces, threads, blocks, lead: held / piece, trial: false, ..plain }
     }
 
-    /// How to move one piece.
+    /// Whether a helper should push a piece out of its cache, once the copy no longer waits for it.
     ///
-    /// The last blocks of an upload are sent when its threads have gone to sleep. What those have left
-    /// in their caches reaches the GPU at a quarter of the link's speed, so these blocks bypass them.
-    pub(super) fn store_for(&self, piece: usize) -> Store {
-        let in_last_blocks = self.pieces - piece <= self.blocks * self.pieces_per_block();
-        if self.trial && in_last_blocks { Store::Streaming } else { self.store }
+    /// The end of an upload is sent when its threads have gone to sleep, and what those have left in
+    /// their caches reaches the GPU at a quarter of the link's speed.
+    pub(super) fn drains_later(&self, piece: usize) -> bool {
+        let is_near_end = (self.pieces - piece) * self.piece <= CACHED_END;
+        self.store == Store::DrainingLater
+            || (self.trial && self.store == Store::Cached && is_near_end)
     }
 
     pub(super) fn pieces_per_block(&self) -> usize {
@@ -183,11 +187,11 @@ mod tests {
     }
 
     #[test]
-    fn only_the_last_blocks_of_a_cached_upload_bypass_the_cache() {
+    fn only_the_end_of_a_cached_upload_is_pushed_out_of_the_cache() {
         let upload = upload(128 * MIB, MIB, 14);
-        let stores = [0, 95, 96, 127].map(|piece| upload.store_for(piece));
-        assert_eq!(stores, [Store::Cached, Store::Cached, Store::Streaming, Store::Streaming]);
-        assert_eq!(Plan { trial: false, ..upload }.store_for(127), Store::Cached);
+        let drained = [0, 111, 112, 127].map(|piece| upload.drains_later(piece));
+        assert_eq!(drained, [false, false, true, true]);
+        assert!(!Plan { store: Store::Streaming, ..upload }.drains_later(127));
     }
 
     #[test]

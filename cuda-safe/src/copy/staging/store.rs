@@ -18,7 +18,7 @@ pub(super) enum Store {
     DrainingLater,
 }
 
-/// The bytes that a thread has read, and has yet to push out of its core's cache.
+/// The bytes that a thread has moved, and has yet to push out of its core's cache.
 #[derive(Default)]
 pub(super) struct Undrained(Vec<Range<usize>>);
 
